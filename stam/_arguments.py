@@ -1,0 +1,55 @@
+"""Checks of hyperparameters. Concrete values are validated; traced ones are never branched on."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from stam._precision import real_dtype
+
+
+def _checked(name: str, value: Any, allowed: str, holds: Callable[[np.ndarray], Any]) -> Any:
+    if not isinstance(value, int | float | np.number | np.ndarray | jax.Array):
+        raise TypeError(f"{name} must be {allowed}, got {value!r}.")
+    if not isinstance(value, jax.core.Tracer):  # pyright: ignore[reportAttributeAccessIssue]
+        number = np.real(np.asarray(value)).astype(np.float64)
+        if not np.all(holds(number)):
+            raise ValueError(f"{name} must be {allowed}, got {value}.{_rounding_hint(value)}")
+    if isinstance(value, int | float):
+        return value
+    # `optax.inject_hyperparams` casts to the parameters' dtype, which may be half precision or complex.
+    return jnp.real(value).astype(real_dtype(value) if jnp.issubdtype(value.dtype, jnp.inexact) else value.dtype)
+
+
+def _rounding_hint(value: Any) -> str:
+    if getattr(value, "dtype", None) not in (jnp.bfloat16, jnp.float16):
+        return ""
+    return f" It was rounded to {value.dtype}: give optax.inject_hyperparams hyperparam_dtype=jnp.float32."
+
+
+def decay(name: str, value: Any) -> Any:
+    return _checked(name, value, "a number in [0, 1)", lambda x: (x >= 0) & (x < 1))
+
+
+def fraction(name: str, value: Any) -> Any:
+    return _checked(name, value, "a number in [0, 1]", lambda x: (x >= 0) & (x <= 1))
+
+
+def non_negative(name: str, value: Any) -> Any:
+    return _checked(name, value, "a finite number >= 0", lambda x: (x >= 0) & np.isfinite(x))
+
+
+def non_negative_or_schedule(name: str, value: Any) -> Any:
+    return value if callable(value) else non_negative(name, value)
+
+
+def period(name: str, value: Any) -> Any:
+    return _checked(name, value, "a whole number >= 1", lambda x: (x >= 1) & np.isfinite(x) & (x == np.floor(x)))
+
+
+def is_zero(value: Any) -> bool:
+    """Whether a hyperparameter is known to be zero without tracing."""
+    unknown = callable(value) or isinstance(value, jax.core.Tracer)  # pyright: ignore[reportAttributeAccessIssue]
+    return not unknown and not np.any(value)

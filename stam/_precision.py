@@ -1,0 +1,84 @@
+"""Which dtype a computation runs in, and arithmetic that stays finite in it."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, Inexact, PyTree, ScalarLike
+
+
+def is_trainable(leaf: Any) -> bool:
+    """False for the leaves that optimizers pass over: `None`, empty, integer and `float0` ones."""
+    return leaf is not None and jnp.issubdtype(jnp.result_type(leaf), jnp.inexact) and np.size(leaf) > 0
+
+
+def working_dtype(tree: PyTree) -> np.dtype:
+    """The narrowest dtype, from float32 up, that holds every trainable leaf."""
+    dtypes = {jnp.result_type(leaf) for leaf in jax.tree.leaves(tree) if is_trainable(leaf)}
+    return jnp.result_type(jnp.float32, *dtypes)
+
+
+def real_dtype(tree: PyTree) -> np.dtype:
+    """The real counterpart of `working_dtype`."""
+    return jnp.finfo(working_dtype(tree)).dtype
+
+
+def widen(leaf: Any) -> Array:
+    """A leaf in its working dtype; zeros for one that is passed over."""
+    if is_trainable(leaf):
+        return jnp.asarray(leaf, working_dtype(leaf))
+    return jnp.zeros(np.shape(leaf), jnp.float32)
+
+
+def square_ceiling(dtype: np.dtype) -> float:
+    """Where squares saturate. The margin lets averages of them be bias-corrected without overflow."""
+    return float(jnp.finfo(dtype).max) / 4
+
+
+def squared_magnitude(x: Inexact[Array, "*shape"]) -> Float[Array, "*shape"]:
+    return (x * x.conj()).real if jnp.iscomplexobj(x) else x * x
+
+
+def saturate(x: Inexact[Array, "*shape"], limit: ScalarLike | Float[Array, "..."]) -> Inexact[Array, "*shape"]:
+    """Clip finite values to ±limit. NaN and ±∞ pass, so that they show in the update."""
+    if jnp.iscomplexobj(x):
+        return jax.lax.complex(saturate(x.real, limit), saturate(x.imag, limit))
+    return jnp.where(jnp.isinf(x), x, jnp.clip(x, -limit, limit))
+
+
+def root(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """√x, with a finite derivative at zero."""
+    return jnp.sqrt(jnp.maximum(x, jnp.finfo(x.dtype).tiny))
+
+
+def map_gradients(function: Any, gradients: PyTree, *rest: PyTree) -> PyTree:
+    """`jax.tree.map` that keeps a `None` gradient, whatever the other trees hold in its place."""
+    return jax.tree.map(
+        lambda gradient, *others: None if gradient is None else function(gradient, *others),
+        gradients,
+        *rest,
+        is_leaf=lambda leaf: leaf is None,
+    )
+
+
+def in_working_precision(inner: optax.GradientTransformation) -> optax.GradientTransformationExtraArgs:
+    """Run `inner` in float32 or wider, and round its update once, to the parameters' dtype.
+
+    Leaves that are passed over get a zero update, whatever `inner` made of them.
+    """
+    inner = optax.with_extra_args_support(inner)
+
+    def narrow(update: Array, like: Any) -> Any:
+        dtype = jnp.result_type(like)
+        if is_trainable(like):
+            return update.astype(dtype)
+        return like if dtype == jax.dtypes.float0 else jnp.zeros_like(like)
+
+    def update(updates: PyTree, state: PyTree, params: PyTree = None, **extra_args: Any) -> tuple[PyTree, PyTree]:
+        wide_params = None if params is None else map_gradients(lambda _, p: widen(p), updates, params)
+        steps, state = inner.update(map_gradients(widen, updates), state, wide_params, **extra_args)
+        return map_gradients(narrow, steps, updates if params is None else params), state
+
+    return optax.GradientTransformationExtraArgs(inner.init, update)

@@ -1,0 +1,155 @@
+"""Per-tensor statistics: how they are gathered from a tree, stored, and handed back to its leaves.
+
+The scalars of all ordinary tensors share one vector. Their algebra then compiles once rather than once
+per leaf, and no tool mistakes them for parameters that it should shard. A stacked leaf has an array of
+its own, shaped and sharded like its stacked axes.
+"""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PyTree
+
+from stam._precision import is_trainable, real_dtype, square_ceiling
+from stam._stacking import Axes
+
+# The shared vector alone or, if leaves are stacked, `{"pooled": vector, "<tensor's position>": array}`.
+PerTensor = Any
+AxisName = Hashable | Sequence[Hashable] | None
+_POOLED = "pooled"
+
+
+def _blocks(statistic: PerTensor) -> dict[str, Array]:
+    blocks = statistic if isinstance(statistic, dict) else {_POOLED: statistic}
+    return {name: jax.tree.leaves(block)[0] for name, block in blocks.items()}  # Flax NNX boxes its arrays
+
+
+def _from_blocks(blocks: dict[str, Array]) -> PerTensor:
+    return blocks if len(blocks) > 1 else blocks[_POOLED]
+
+
+def _varying_axes(array: Any) -> frozenset[Hashable]:
+    return jax.typeof(array).manual_axis_type.varying
+
+
+def _split(statistic: PerTensor, count: int) -> list[Array]:
+    blocks = _blocks(statistic)
+    pooled = iter(jax.lax.split(blocks[_POOLED], [1] * blocks[_POOLED].shape[-1], axis=blocks[_POOLED].ndim - 1))
+    return [blocks[str(i)] if str(i) in blocks else next(pooled).squeeze(-1) for i in range(count)]
+
+
+def map_statistics(function: Callable[..., tuple[Array, ...]], *statistics: PerTensor) -> tuple[PerTensor, ...]:
+    """Apply scalar algebra with several results to every tensor at once."""
+    blocks = [_blocks(statistic) for statistic in statistics]
+    results = [function(*(block[name] for block in blocks)) for name in blocks[0]]
+    return tuple(_from_blocks(dict(zip(blocks[0], values, strict=True))) for values in zip(*results, strict=True))
+
+
+def as_tree(statistic: PerTensor, like: PyTree) -> PyTree:
+    """A statistic in the structure of `like`, with `None` at the leaves that are passed over."""
+    values = iter(_split(statistic, sum(map(is_trainable, jax.tree.leaves(like)))))
+    return jax.tree.map(lambda leaf: next(values) if is_trainable(leaf) else None, like)
+
+
+class Tensors:
+    """The trainable leaves of a tree, as a flat list, and the statistics that belong to them."""
+
+    def __init__(self, tree: PyTree, stacked: tuple[Axes, ...], axis_name: AxisName = None) -> None:
+        leaves, self._structure = jax.tree.flatten(tree, is_leaf=lambda leaf: leaf is None)
+        self._positions = [position for position, leaf in enumerate(leaves) if is_trainable(leaf)]
+        self._leaves = [leaves[position] for position in self._positions]
+        self._stacked = stacked
+        self._reduced = [
+            tuple(axis for axis in range(np.ndim(leaf)) if axis not in axes)
+            for leaf, axes in zip(self._leaves, stacked, strict=True)
+        ]
+        self._sizes = [
+            math.prod(np.shape(leaf)[axis] for axis in axes)
+            for leaf, axes in zip(self._leaves, self._reduced, strict=True)
+        ]
+        names = axis_name if isinstance(axis_name, tuple | list) else (axis_name,)
+        self._named_axes = frozenset(name for name in names if name is not None)
+
+    def take(self, tree: PyTree) -> list[Any]:
+        """What a tree of the same structure holds at the trainable leaves."""
+        leaves = self._structure.flatten_up_to(tree)
+        return [leaves[position] for position in self._positions]
+
+    def put(self, values: Sequence[Array], tree: PyTree) -> PyTree:
+        """`tree` with `values` at the trainable leaves, in those leaves' dtypes. A `None` stays `None`."""
+        leaves = self._structure.flatten_up_to(tree)
+        for position, value in zip(self._positions, values, strict=True):
+            if leaves[position] is not None:
+                leaves[position] = value.astype(leaves[position].dtype)
+        return self._structure.unflatten(leaves)
+
+    def full(self, value: Any, dtype: np.dtype) -> PerTensor:
+        """A statistic that is `value` for every tensor."""
+        blocks = {_POOLED: jnp.full(self._pooled_length(), value, dtype)}
+        for position, leaf in enumerate(self._leaves):
+            if not self._stacked[position]:
+                continue
+            if _varying_axes(leaf):
+                raise ValueError(
+                    "With stacked_axes, call init outside shard_map: inside, it cannot tell whether "
+                    "the devices hold different layers or parts of the same ones."
+                )
+            blocks[str(position)] = jnp.full_like(jnp.sum(leaf, self._reduced[position]), value, dtype)
+        return _from_blocks(blocks)
+
+    def mean(self, arrays: Sequence[Array], like: PerTensor) -> PerTensor:
+        """The mean over each whole tensor, across devices too, to be folded into the statistic `like`."""
+        stored = _blocks(like)
+        sums = [jnp.sum(array, axes) for array, axes in zip(arrays, self._reduced, strict=True)]
+        blocks = self._gather(sums, lambda pooled: jnp.stack(pooled) if pooled else jnp.zeros(1))
+        if jax.tree.map(jnp.shape, blocks) != jax.tree.map(jnp.shape, stored):
+            raise ValueError(
+                f"The state holds statistics of shapes {jax.tree.map(jnp.shape, stored)}, but these gradients "
+                f"need {jax.tree.map(jnp.shape, blocks)}. Use the stacked_axes that made the state and, under "
+                "shard_map, split a stacked leaf's statistics as its stacked axes are split."
+            )
+        sizes = self._constant(self._sizes, like)
+        return _from_blocks(
+            {
+                name: self._across_devices(block.astype(stored[name].dtype) / sizes[name], stored[name], name)
+                for name, block in blocks.items()
+            }
+        )
+
+    def mean_square_ceiling(self, like: PerTensor) -> PerTensor:
+        """The largest mean square that each tensor can sum without overflow."""
+        pairs = zip(self._leaves, self._sizes, strict=True)
+        return _from_blocks(self._constant([square_ceiling(real_dtype(leaf)) / size for leaf, size in pairs], like))
+
+    def spread(self, statistic: PerTensor) -> list[Array]:
+        """Each tensor's share of a statistic, ready to broadcast against it."""
+        values = _split(statistic, len(self._leaves))
+        return [
+            (jnp.expand_dims(value, reduced) if stacked else value).astype(real_dtype(leaf))
+            for value, leaf, stacked, reduced in zip(values, self._leaves, self._stacked, self._reduced, strict=True)
+        ]
+
+    def _pooled_length(self) -> int:
+        return max(self._stacked.count(()), 1)  # never empty, since Orbax cannot save an empty array
+
+    def _gather(self, values: Sequence[Any], pool: Callable[[list[Any]], Any]) -> dict[str, Any]:
+        pooled = pool([value for value, axes in zip(values, self._stacked, strict=True) if not axes])
+        return {_POOLED: pooled} | {str(i): value for i, value in enumerate(values) if self._stacked[i]}
+
+    def _constant(self, values: Sequence[float], like: PerTensor) -> dict[str, Array]:
+        blocks = self._gather([float(value) for value in values], lambda pooled: np.array(pooled or [1.0]))
+        return {name: jnp.asarray(block, real_dtype(like)) for name, block in blocks.items()}
+
+    def _across_devices(self, local: Array, stored: Array, name: str) -> Array:
+        # Where the stored statistic differs between devices too, each device has tensors of its own.
+        axes = (_varying_axes(local) | self._named_axes) - _varying_axes(stored)
+        if name == _POOLED:
+            axes |= self._named_axes
+        if not axes:
+            return local
+        # Shards are equal in size, so the mean of their means is exact.
+        return jax.lax.pmean(local, tuple(sorted(axes, key=str)))
