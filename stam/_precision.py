@@ -41,7 +41,9 @@ def squared_magnitude(x: Inexact[Array, "*shape"]) -> Float[Array, "*shape"]:
     return (x * x.conj()).real if jnp.iscomplexobj(x) else x * x
 
 
-def saturate(x: Inexact[Array, "*shape"], limit: ScalarLike | Float[Array, "..."]) -> Inexact[Array, "*shape"]:
+def saturate(
+    x: Inexact[Array, "*shape"], limit: ScalarLike | Float[Array, "..."]
+) -> Inexact[Array, "*shape"]:
     """Clip finite values to ±limit. NaN and ±∞ pass, so that they show in the update."""
     if jnp.iscomplexobj(x):
         return jax.lax.complex(saturate(x.real, limit), saturate(x.imag, limit))
@@ -76,7 +78,9 @@ def in_working_precision(inner: optax.GradientTransformation) -> optax.GradientT
             return update.astype(dtype)
         return like if dtype == jax.dtypes.float0 else jnp.zeros_like(like)
 
-    def update(updates: PyTree, state: PyTree, params: PyTree = None, **extra_args: Any) -> tuple[PyTree, PyTree]:
+    def update(
+        updates: PyTree, state: PyTree, params: PyTree = None, **extra_args: Any
+    ) -> tuple[PyTree, PyTree]:
         wide_params = None if params is None else map_gradients(lambda _, p: widen(p), updates, params)
         steps, state = inner.update(map_gradients(widen, updates), state, wide_params, **extra_args)
         return map_gradients(narrow, steps, updates if params is None else params), state

@@ -28,7 +28,9 @@ def stacked_axes_per_tensor(option: Any, tree: PyTree) -> tuple[Axes, ...]:
     try:
         subtrees = structure.flatten_up_to(tree)
     except ValueError as error:
-        raise ValueError(f"stacked_axes must match the parameters, or a prefix of their tree: {error}") from None
+        raise ValueError(
+            f"stacked_axes must match the parameters, or a prefix of their tree: {error}"
+        ) from None
     return tuple(
         _normalised(choice, np.ndim(leaf), jax.tree_util.keystr((*prefix, *path)))
         for (prefix, choice), subtree in zip(choices, subtrees, strict=True)

@@ -13,7 +13,14 @@ from jaxtyping import PyTree
 from stam import _arguments
 from stam._descent import descend
 from stam._momentum import advance_momentum, gradients_and_momenta, zero_momentum
-from stam._precision import in_working_precision, real_dtype, root, saturate, square_ceiling, squared_magnitude
+from stam._precision import (
+    in_working_precision,
+    real_dtype,
+    root,
+    saturate,
+    square_ceiling,
+    squared_magnitude,
+)
 from stam._rules import adaptive_beta, moving_average, residual, variance_proxy
 from stam._stacking import Axes, stacked_axes_per_tensor
 from stam._tensors import AxisName, PerTensor, Tensors, map_statistics
@@ -99,7 +106,9 @@ def _step(
 
     # |g − m| is written as |m − g| so that each sum has a residual of its own, which XLA fuses into it.
     # A shared one is stored in full, and that doubles the step's time.
-    mean_square = tensors.mean([squared_magnitude(r) for r in map(residual, gradients, momenta)], state.variance)
+    mean_square = tensors.mean(
+        [squared_magnitude(r) for r in map(residual, gradients, momenta)], state.variance
+    )
     mean_abs = tensors.mean([jnp.abs(r) for r in map(residual, momenta, gradients)], state.tau)
 
     def adapt(variance: Any, tau: Any, mean_square: Any, mean_abs: Any, ceiling: Any) -> tuple[Any, ...]:
@@ -117,7 +126,9 @@ def _step(
     beta1, variance, tau = map_statistics(adapt, state.variance, state.tau, mean_square, mean_abs, ceiling)
 
     gradients = [saturate(g, math.sqrt(square_ceiling(real_dtype(g)))) for g in gradients]
-    estimates, mu, product = advance_momentum(tensors, state.mu, gradients, beta1, state.beta1_product, settings.nesterov)
+    estimates, mu, product = advance_momentum(
+        tensors, state.mu, gradients, beta1, state.beta1_product, settings.nesterov
+    )
     squares = [
         moving_average(square, squared_magnitude(gradient), settings.b2)
         for square, gradient in zip(tensors.take(state.nu), gradients, strict=True)

@@ -38,15 +38,21 @@ def _varying_axes(array: Any) -> frozenset[Hashable]:
 
 def _split(statistic: PerTensor, count: int) -> list[Array]:
     blocks = _blocks(statistic)
-    pooled = iter(jax.lax.split(blocks[_POOLED], [1] * blocks[_POOLED].shape[-1], axis=blocks[_POOLED].ndim - 1))
-    return [blocks[str(i)] if str(i) in blocks else next(pooled).squeeze(-1) for i in range(count)]
+    # Hidden from XLA, the indices stay out of its kernels, so leaves of one shape can share a compiled kernel.
+    slots = jax.lax.optimization_barrier([np.uint32(slot) for slot in range(blocks[_POOLED].shape[-1])])
+    pooled = (jax.lax.dynamic_index_in_dim(blocks[_POOLED], slot, axis=-1, keepdims=False) for slot in slots)
+    return [blocks[str(position)] if str(position) in blocks else next(pooled) for position in range(count)]
 
 
-def map_statistics(function: Callable[..., tuple[Array, ...]], *statistics: PerTensor) -> tuple[PerTensor, ...]:
+def map_statistics(
+    function: Callable[..., tuple[Array, ...]], *statistics: PerTensor
+) -> tuple[PerTensor, ...]:
     """Apply scalar algebra with several results to every tensor at once."""
     blocks = [_blocks(statistic) for statistic in statistics]
     results = [function(*(block[name] for block in blocks)) for name in blocks[0]]
-    return tuple(_from_blocks(dict(zip(blocks[0], values, strict=True))) for values in zip(*results, strict=True))
+    return tuple(
+        _from_blocks(dict(zip(blocks[0], values, strict=True))) for values in zip(*results, strict=True)
+    )
 
 
 def as_tree(statistic: PerTensor, like: PyTree) -> PyTree:
@@ -123,14 +129,18 @@ class Tensors:
     def mean_square_ceiling(self, like: PerTensor) -> PerTensor:
         """The largest mean square that each tensor can sum without overflow."""
         pairs = zip(self._leaves, self._sizes, strict=True)
-        return _from_blocks(self._constant([square_ceiling(real_dtype(leaf)) / size for leaf, size in pairs], like))
+        return _from_blocks(
+            self._constant([square_ceiling(real_dtype(leaf)) / size for leaf, size in pairs], like)
+        )
 
     def spread(self, statistic: PerTensor) -> list[Array]:
         """Each tensor's share of a statistic, ready to broadcast against it."""
         values = _split(statistic, len(self._leaves))
         return [
             (jnp.expand_dims(value, reduced) if stacked else value).astype(real_dtype(leaf))
-            for value, leaf, stacked, reduced in zip(values, self._leaves, self._stacked, self._reduced, strict=True)
+            for value, leaf, stacked, reduced in zip(
+                values, self._leaves, self._stacked, self._reduced, strict=True
+            )
         ]
 
     def _pooled_length(self) -> int:

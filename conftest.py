@@ -1,0 +1,17 @@
+"""Settings shared by the proofs and the tests."""
+
+import jax
+from hypothesis import HealthCheck, settings
+
+jax.config.update("jax_num_cpu_devices", 4)
+
+# Seeded and quick. Compilation makes a first example slow, so there is no deadline.
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
