@@ -56,4 +56,4 @@ def period(name: str, value: Any) -> Any:
 def is_zero(value: Any) -> bool:
     """Whether a hyperparameter is known to be zero without tracing."""
     unknown = callable(value) or isinstance(value, jax.core.Tracer)  # pyright: ignore[reportAttributeAccessIssue]
-    return not unknown and not np.any(value)
+    return not unknown and not np.asarray(value).any()

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, Inexact, PyTree, ScalarLike
+from jaxtyping import Array, Float, Inexact, PyTree
 
 
 def is_trainable(leaf: Any) -> bool:
@@ -41,9 +41,7 @@ def squared_magnitude(x: Inexact[Array, "*shape"]) -> Float[Array, "*shape"]:
     return (x * x.conj()).real if jnp.iscomplexobj(x) else x * x
 
 
-def saturate(
-    x: Inexact[Array, "*shape"], limit: ScalarLike | Float[Array, "..."]
-) -> Inexact[Array, "*shape"]:
+def saturate(x: Inexact[Array, "*shape"], limit: float | Float[Array, "..."]) -> Inexact[Array, "*shape"]:
     """Clip finite values to ±limit. NaN and ±∞ pass, so that they show in the update."""
     if jnp.iscomplexobj(x):
         return jax.lax.complex(saturate(x.real, limit), saturate(x.imag, limit))

@@ -15,7 +15,7 @@ def moving_average(
     decay: ScalarLike | Float[Array, "..."],
 ) -> Inexact[Array, "*shape"]:
     """One step of an exponential moving average."""
-    return decay * average + (1 - decay) * sample
+    return average * decay + sample * (1 - decay)
 
 
 def residual(
@@ -54,7 +54,7 @@ def adaptive_beta(
 ) -> Float[Array, "*stack"]:
     """Momentum coefficient for a variance ratio (Eq. 6-7); lies in [base * (1 - strength), base]."""
     signal = 1 - 1 / (1 + ratio)  # z / (1 + z), in a form that also holds at z = ∞
-    return base * (1 - strength * signal)
+    return (1 - signal * strength) * base
 
 
 def update_momentum(

@@ -150,7 +150,7 @@ class Tensors:
         pooled = pool([value for value, axes in zip(values, self._stacked, strict=True) if not axes])
         return {_POOLED: pooled} | {str(i): value for i, value in enumerate(values) if self._stacked[i]}
 
-    def _constant(self, values: Sequence[float], like: PerTensor) -> dict[str, Array]:
+    def _constant(self, values: Sequence[int | float], like: PerTensor) -> dict[str, Array]:
         blocks = self._gather([float(value) for value in values], lambda pooled: np.array(pooled or [1.0]))
         return {name: jnp.asarray(block, real_dtype(like)) for name, block in blocks.items()}
 
