@@ -39,6 +39,10 @@ def fraction(name: str, value: Any) -> Any:
     return _checked(name, value, "a number in [0, 1]", lambda x: (x >= 0) & (x <= 1))
 
 
+def finite(name: str, value: Any) -> Any:
+    return _checked(name, value, "a finite number", np.isfinite)
+
+
 def non_negative(name: str, value: Any) -> Any:
     return _checked(name, value, "a finite number >= 0", lambda x: (x >= 0) & np.isfinite(x))
 

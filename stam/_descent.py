@@ -24,7 +24,7 @@ def descend(
     mask: Any,
 ) -> optax.GradientTransformationExtraArgs:
     """θ ← θ − α·(direction + weight_decay·θ), with a state of three parts like `optax.adamw`'s."""
-    rate = _scale_by_recorded_rate(_arguments.non_negative_or_schedule("learning_rate", learning_rate))
+    rate = scale_by_recorded_rate(_arguments.non_negative_or_schedule("learning_rate", learning_rate))
     decay = _add_decay(_arguments.non_negative_or_schedule("weight_decay", weight_decay), mask)
     return in_working_precision(optax.chain(direction, decay, rate))
 
@@ -45,7 +45,7 @@ def _add_decay(weight_decay: optax.ScalarOrSchedule, mask: Any) -> optax.Gradien
     return optax.GradientTransformation(decay.init, update)
 
 
-def _scale_by_recorded_rate(learning_rate: optax.ScalarOrSchedule) -> optax.GradientTransformation:
+def scale_by_recorded_rate(learning_rate: optax.ScalarOrSchedule) -> optax.GradientTransformation:
     scale = optax.scale_by_learning_rate(learning_rate)
 
     def rate_at(schedule: PyTree, dtype: Any) -> Any:

@@ -32,6 +32,14 @@ def widen(leaf: Any) -> Array:
     return jnp.zeros(np.shape(leaf), jnp.float32)
 
 
+def narrow(update: Any, like: Any) -> Any:
+    """An update in the dtype of the leaf `like`; zeros if that leaf is passed over."""
+    dtype = jnp.result_type(like)
+    if is_trainable(like):
+        return update.astype(dtype)
+    return like if dtype == jax.dtypes.float0 else jnp.zeros_like(like)
+
+
 def square_ceiling(dtype: np.dtype) -> float:
     """Where squares saturate. The margin lets averages of them be bias-corrected without overflow."""
     return float(jnp.finfo(dtype).max) / 4
@@ -69,12 +77,6 @@ def in_working_precision(inner: optax.GradientTransformation) -> optax.GradientT
     Leaves that are passed over get a zero update, whatever `inner` made of them.
     """
     inner = optax.with_extra_args_support(inner)
-
-    def narrow(update: Array, like: Any) -> Any:
-        dtype = jnp.result_type(like)
-        if is_trainable(like):
-            return update.astype(dtype)
-        return like if dtype == jax.dtypes.float0 else jnp.zeros_like(like)
 
     def update(
         updates: PyTree, state: PyTree, params: PyTree = None, **extra_args: Any

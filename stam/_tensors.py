@@ -32,8 +32,13 @@ def _from_blocks(blocks: dict[str, Array]) -> PerTensor:
     return blocks if len(blocks) > 1 else blocks[_POOLED]
 
 
-def _varying_axes(array: Any) -> frozenset[Hashable]:
+def varying_axes(array: Any) -> frozenset[Hashable]:
     return jax.typeof(array).manual_axis_type.varying
+
+
+def named_axes(axis_name: AxisName) -> frozenset[Hashable]:
+    names = axis_name if isinstance(axis_name, tuple | list) else (axis_name,)
+    return frozenset(name for name in names if name is not None)
 
 
 def _split(statistic: PerTensor, count: int) -> list[Array]:
@@ -77,8 +82,7 @@ class Tensors:
             math.prod(np.shape(leaf)[axis] for axis in axes)
             for leaf, axes in zip(self._leaves, self._reduced, strict=True)
         ]
-        names = axis_name if isinstance(axis_name, tuple | list) else (axis_name,)
-        self._named_axes = frozenset(name for name in names if name is not None)
+        self._named_axes = named_axes(axis_name)
 
     def take(self, tree: PyTree) -> list[Any]:
         """What a tree of the same structure holds at the trainable leaves."""
@@ -99,7 +103,7 @@ class Tensors:
         for position, leaf in enumerate(self._leaves):
             if not self._stacked[position]:
                 continue
-            if _varying_axes(leaf):
+            if varying_axes(leaf):
                 raise ValueError(
                     "With stacked_axes, call init outside shard_map: inside, it cannot tell whether "
                     "the devices hold different layers or parts of the same ones."
@@ -156,7 +160,7 @@ class Tensors:
 
     def _across_devices(self, local: Array, stored: Array, name: str) -> Array:
         # Where the stored statistic differs between devices too, each device has tensors of its own.
-        axes = (_varying_axes(local) | self._named_axes) - _varying_axes(stored)
+        axes = (varying_axes(local) | self._named_axes) - varying_axes(stored)
         if name == _POOLED:
             axes |= self._named_axes
         if not axes:
