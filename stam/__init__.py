@@ -1,6 +1,9 @@
-"""Optax optimizers with adaptive momentum, and the pure functions that they are made of."""
+"""Optax optimizers with adaptive momentum or a model of the loss, and the pure functions behind them."""
 
+from stam._bounds import average_iterate_bound, suboptimality_bound, weakly_convex_bound
 from stam._diagnostics import Diagnostics, diagnostics
+from stam._loss_models import proximal_index, stability_index, step_scale
+from stam._model_based import ModelBasedState, model_based, ngn, sps
 from stam._rules import (
     adaptive_beta,
     moment_proxy,
@@ -9,22 +12,35 @@ from stam._rules import (
     update_momentum,
     variance_proxy,
 )
+from stam._spp import SppState, spp
 from stam._stam import ScaleByStamState, scale_by_stam, stam
 from stam._stam_lite import ScaleByStamLiteState, scale_by_stam_lite, stam_lite
 
 __all__ = [
     "Diagnostics",
+    "ModelBasedState",
     "ScaleByStamLiteState",
     "ScaleByStamState",
+    "SppState",
     "adaptive_beta",
+    "average_iterate_bound",
     "diagnostics",
+    "model_based",
     "moment_proxy",
+    "ngn",
+    "proximal_index",
     "residual",
     "running_product_correction",
     "scale_by_stam",
     "scale_by_stam_lite",
+    "spp",
+    "sps",
+    "stability_index",
     "stam",
     "stam_lite",
+    "step_scale",
+    "suboptimality_bound",
     "update_momentum",
     "variance_proxy",
+    "weakly_convex_bound",
 ]

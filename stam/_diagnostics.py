@@ -8,6 +8,8 @@ import optax
 from jaxtyping import Array, PyTree
 
 from stam._descent import StepSizeState
+from stam._model_based import ModelBasedState
+from stam._spp import SppState
 from stam._stam import ScaleByStamState
 from stam._stam_lite import ScaleByStamLiteState
 from stam._tensors import as_tree
@@ -26,10 +28,14 @@ class Diagnostics(NamedTuple):
     """The index δ of a loss model's step."""
     skipped_steps: Array | None = None
     """How many steps a loss model has refused."""
+    solver_residual: Array | None = None
+    """The gradient norm of SPP's proximal problem, relative to that at the start: 0 for an exact solve."""
 
 
 def diagnostics(state: PyTree) -> Diagnostics:
-    """Read β₁ and the step size from an optimizer's state, however deeply it is wrapped. Works under `jit`.
+    """Read what the latest update did from an optimizer's state, however deeply it is wrapped.
+
+    Works under `jit`. If the state holds several values of a kind, they are stacked on a last axis.
 
     Example:
         >>> import jax.numpy as jnp, optax, stam
@@ -41,11 +47,32 @@ def diagnostics(state: PyTree) -> Diagnostics:
         0.73 0.5
     """
     betas = [as_tree(part.beta1, part.mu) for part in _find(state, ScaleByStamState, ScaleByStamLiteState)]
-    rates = jax.tree.leaves([part.step_size for part in _find(state, StepSizeState)])
+    models = _find(state, ModelBasedState, SppState)
     return Diagnostics(
         beta1=jax.tree.map(_owned, *betas, is_leaf=_is_absent) if betas else None,
-        step_size=_per_group(rates),
+        step_scale=_per_group([part.step_scale for part in _find(models, ModelBasedState)]),
+        step_size=_per_group(_step_sizes(state)),
+        stability_index=_per_group([part.stability_index for part in models]),
+        skipped_steps=_per_group([part.skipped_steps for part in models]),
+        solver_residual=_per_group([part.solver_residual for part in _find(models, SppState)]),
     )
+
+
+def _step_sizes(state: PyTree) -> list[Array]:
+    sizes = []
+    for part in _find(state, StepSizeState, ModelBasedState):
+        if isinstance(part, StepSizeState):
+            sizes += jax.tree.leaves(part.step_size)
+        else:
+            (scale,) = jax.tree.leaves(part.step_scale)
+            sizes += [scale * rate for rate in _step_sizes(part.inner) or _injected_rates(part.inner)]
+    return sizes
+
+
+def _injected_rates(state: PyTree) -> list[Array]:
+    """Optax's own optimizers keep their rate in the state only under `optax.inject_hyperparams`."""
+    parts = _find(state, optax.InjectStatefulHyperparamsState)
+    return jax.tree.leaves([part.hyperparams.get("learning_rate") for part in parts])
 
 
 def _find(state: PyTree, *kinds: type) -> list[Any]:
@@ -53,7 +80,8 @@ def _find(state: PyTree, *kinds: type) -> list[Any]:
     return [node for node in nodes if isinstance(node, kinds)]
 
 
-def _per_group(values: list[Array]) -> Array | None:
+def _per_group(parts: list[Any]) -> Array | None:
+    values = jax.tree.leaves(parts)  # Flax NNX boxes its arrays
     if not values:
         return None
     return values[0] if len(values) == 1 else jnp.stack(values, axis=-1)

@@ -1,0 +1,137 @@
+"""SPP: the stochastic proximal point method, whose model of the loss is the loss itself."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.typing import ArrayLike
+from jaxtyping import Array, PyTree
+
+from stam import _arguments
+from stam._descent import scale_by_recorded_rate
+from stam._loss import checked_loss, checked_scalar, count_skipped
+from stam._precision import is_trainable, map_gradients, narrow, real_dtype, widen, working_dtype
+from stam._proximal import ProximalStep, Vector, proximal_step
+from stam._tensors import varying_axes
+
+
+class SppState(NamedTuple):
+    """State of `spp`. Its layout is a stored format: see docs/checkpoints.md."""
+
+    rate: PyTree
+    stability_index: Any
+    solver_residual: Any
+    skipped_steps: Any
+
+
+def spp(
+    learning_rate: optax.ScalarOrSchedule, *, tolerance: ArrayLike | None = None, max_steps: ArrayLike = 100
+) -> optax.GradientTransformationExtraArgs:
+    """Stochastic proximal point (Asi and Duchi, 2019): x ← argmin f(y) + ‖y − x‖²/(2α), solved by L-BFGS.
+
+    Call `update(grads, state, params, value=loss, value_fn=loss_fn)`, where `loss_fn(params)` is the loss on
+    the current batch. As in Optax's line searches, it also gets the other keyword arguments that it names.
+    It is called with parameters in float32 or wider. Leaves whose gradient is `None` are held fixed.
+
+    The step never leads to a worse point than x: if the solver finds no better one, or the loss is not
+    finite, there is no step. `diagnostics` counts those, and reports the solver's residual.
+
+    Args:
+        learning_rate: α, a number or a schedule.
+        tolerance: The relative error of the step at which the solver stops; by default 2e-5 in float32 and
+            4e-11 in float64. It also stops once rounding halts its progress.
+        max_steps: The most L-BFGS iterations in one update.
+
+    Example:
+        >>> import jax, jax.numpy as jnp, stam
+        >>> optimizer = stam.spp(learning_rate=2.0)
+        >>> params, loss_fn = jnp.array([1.0, -2.0]), lambda x: x @ x
+        >>> loss, grads = jax.value_and_grad(loss_fn)(params)
+        >>> updates, _ = optimizer.update(grads, optimizer.init(params), params, value=loss, value_fn=loss_fn)
+        >>> print((params + updates).round(3))
+        [ 0.2 -0.4]
+    """
+    rate = scale_by_recorded_rate(_arguments.non_negative_or_schedule("learning_rate", learning_rate))
+    tolerance = None if tolerance is None else _arguments.non_negative("tolerance", tolerance)
+    max_steps = _arguments.period("max_steps", max_steps)
+
+    def init(params: PyTree) -> SppState:
+        dtype = real_dtype(params)
+        return SppState(
+            rate.init(params), jnp.zeros((), dtype), jnp.zeros((), dtype), jnp.zeros((), jnp.int32)
+        )
+
+    def update(
+        updates: PyTree,
+        state: PyTree,
+        params: PyTree = None,
+        *,
+        value: Any = None,
+        value_fn: Any = None,
+        **extra_args: Any,
+    ) -> tuple[PyTree, SppState]:
+        like = state.stability_index
+        finite = jnp.isfinite(checked_loss(value, like))
+        if params is None or not callable(value_fn):
+            raise TypeError(
+                "spp evaluates the loss at other points: call update(grads, state, params, value=loss, "
+                "value_fn=loss_fn), where loss_fn(params) is the loss on this batch."
+            )
+        point, loss, to_tree = _flat_problem(updates, params, _with_keywords(value_fn, extra_args), like)
+        _, rate_state = rate.update(None, state.rate)
+        accuracy = jnp.finfo(like.dtype).eps ** (2 / 3) if tolerance is None else tolerance
+        if point:
+            solved = proximal_step(
+                loss, point, rate_state.step_size, jnp.asarray(accuracy, like.dtype), jnp.asarray(max_steps)
+            )
+        else:
+            solved = ProximalStep([], jnp.zeros_like(like), jnp.zeros_like(like), jnp.array(False))
+
+        # The solver takes its own gradients; the caller's are consulted so that a NaN in them shows.
+        def finish(gradient: Any, step: Any, leaf: Any) -> Any:
+            return narrow(jnp.where(jnp.isfinite(widen(gradient)), jnp.where(finite, step, 0), jnp.nan), leaf)
+
+        return map_gradients(finish, updates, to_tree(solved.step), params), SppState(
+            optax.tree.where(finite, rate_state, state.rate),
+            jnp.where(finite, solved.stability_index, 0),
+            jnp.where(finite, solved.residual, 1),
+            count_skipped(state.skipped_steps, solved.failed | ~finite),
+        )
+
+    return optax.GradientTransformationExtraArgs(init, update)
+
+
+def _with_keywords(value_fn: Callable[..., Any], keywords: dict[str, Any]) -> Callable[[PyTree], Any]:
+    names = inspect.signature(value_fn).parameters if keywords else ()
+    return lambda params: value_fn(params, **{name: keywords[name] for name in keywords if name in names})
+
+
+def _flat_problem(
+    gradients: PyTree, params: PyTree, value_fn: Callable[[PyTree], Any], like: Array
+) -> tuple[Vector, Callable[[Vector], Array], Callable[[Vector], PyTree]]:
+    """The leaves to solve for, the loss as a function of them, and the way from a step back to a tree."""
+    gradient_leaves, structure = jax.tree.flatten(gradients, is_leaf=lambda leaf: leaf is None)
+    leaves = structure.flatten_up_to(params)
+    free = [
+        i for i, gradient in enumerate(gradient_leaves) if gradient is not None and is_trainable(leaves[i])
+    ]
+    if axes := frozenset().union(*(varying_axes(leaves[i]) for i in free)):
+        raise ValueError(
+            f"spp needs whole parameters, but under shard_map they differ along {sorted(axes, key=str)}. "
+            "Replicate them there, or shard them under jit instead."
+        )
+    dtypes = [working_dtype(leaves[i]) for i in free]
+
+    def fill(vector: Vector, others: list[Any]) -> PyTree:
+        values = {i: leaf.astype(dtype) for i, leaf, dtype in zip(free, vector, dtypes, strict=True)}
+        return structure.unflatten([values.get(i, other) for i, other in enumerate(others)])
+
+    def loss(vector: Vector) -> Array:
+        return checked_scalar("value_fn's result", value_fn(fill(vector, leaves)), like)
+
+    # One precision throughout, since the solver's scalars meet every leaf.
+    point = [jnp.asarray(leaves[i], working_dtype((leaves[i], like))) for i in free]
+    return point, loss, lambda step: fill(step, [0.0] * len(leaves))
