@@ -1,5 +1,6 @@
 """Any optimizer's step, rescaled by a model of the loss. SPS and NGN are that around SGD."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -9,18 +10,11 @@ from jax.typing import ArrayLike
 from jaxtyping import PyTree
 
 from stam import _arguments
-from stam._decrease import first_order_decrease
-from stam._descent import scale_by_recorded_rate
+from stam._descent import StepSizeState, scale_by_recorded_rate
+from stam._inner_product import weighted_inner_product
 from stam._loss import checked_loss, checked_scalar, count_skipped
 from stam._loss_models import checked_model, stability_index, step_scale
-from stam._precision import (
-    in_working_precision,
-    map_gradients,
-    narrow,
-    real_dtype,
-    square_ceiling,
-    widen,
-)
+from stam._precision import map_gradients, narrow, real_dtype, square_ceiling, widen
 
 
 class ModelBasedState(NamedTuple):
@@ -93,23 +87,27 @@ def model_based(
         like = state.step_scale
         loss = checked_loss(value, like)
         bound = checked_scalar("lower_bound", default_bound if lower_bound is None else lower_bound, like)
+        finite = jnp.isfinite(loss)
+        loss = jnp.where(finite, loss, 0)
         steps, inner_state = inner.update(updates, state.inner, params, value=value, **extra_args)
 
         # c depends on q/(f − C) alone. In units of a large loss, q stays finite where ‖g‖² would not.
-        finite, ceiling = jnp.isfinite(loss), square_ceiling(like.dtype)
-        loss = jnp.where(finite, loss, 0)
-        unit = jax.lax.stop_gradient(jnp.clip(jnp.abs(loss), 1, ceiling / 4))
-        decrease = first_order_decrease(updates, steps, unit, like, axis_name)
-        scale = step_scale(model, decrease, (loss - bound) / unit)
-        scale = jnp.where(finite & ~jnp.isnan(decrease), scale, 0)
+        unit = jax.lax.stop_gradient(jnp.clip(jnp.abs(loss), 1, math.sqrt(square_ceiling(like.dtype))))
+        # For plain SGD q = α‖g‖², which spares storing u.
+        along, weight = (
+            (updates, inner_state.step_size) if isinstance(inner_state, StepSizeState) else (steps, -1)
+        )
+        decrease = weighted_inner_product(updates, along, weight / unit, like, axis_name)
+        usable = finite & ~jnp.isnan(decrease)
+        scale = jnp.where(usable, step_scale(model, decrease, (loss - bound) / unit), 0)
         index = jnp.nan_to_num(unit * stability_index(model, decrease, scale))
 
         # A product rather than a choice, so that a NaN gradient shows even in a step that is skipped.
         def rescale(step: Any, leaf: Any) -> Any:
             return narrow(widen(step) * scale.astype(real_dtype(step)), leaf)
 
-        return map_gradients(rescale, steps, steps if params is None else params), ModelBasedState(
-            jax.tree.map(lambda new, old: jnp.where(finite, new, old), inner_state, state.inner),
+        return map_gradients(rescale, steps, updates if params is None else params), ModelBasedState(
+            jax.tree.map(lambda new, old: jnp.where(usable, new, old), inner_state, state.inner),
             scale,
             index,
             count_skipped(state.skipped_steps, scale == 0),
@@ -119,7 +117,11 @@ def model_based(
 
 
 def _sgd(learning_rate: optax.ScalarOrSchedule) -> optax.GradientTransformation:
-    return scale_by_recorded_rate(_arguments.non_negative_or_schedule("learning_rate", learning_rate))
+    """SGD whose step stays in working precision, where α·g cannot overflow before c has shortened it."""
+    rate = scale_by_recorded_rate(_arguments.non_negative_or_schedule("learning_rate", learning_rate))
+    return optax.GradientTransformation(
+        rate.init, lambda updates, state, params=None: rate.update(map_gradients(widen, updates), state)
+    )
 
 
 def sps(
@@ -138,9 +140,7 @@ def sps(
         >>> print(f"{stam.diagnostics(state).step_size:.2f}")
         0.25
     """
-    return in_working_precision(
-        model_based(_sgd(learning_rate), "truncated", lower_bound, axis_name=axis_name)
-    )
+    return model_based(_sgd(learning_rate), "truncated", lower_bound, axis_name=axis_name)
 
 
 def ngn(
@@ -159,6 +159,4 @@ def ngn(
         >>> print(f"{stam.diagnostics(state).step_size:.2f}")
         0.40
     """
-    return in_working_precision(
-        model_based(_sgd(learning_rate), "square_root", lower_bound, axis_name=axis_name)
-    )
+    return model_based(_sgd(learning_rate), "square_root", lower_bound, axis_name=axis_name)
