@@ -11,7 +11,8 @@ from stam._precision import real_dtype
 
 
 def _checked(name: str, value: Any, allowed: str, holds: Callable[[np.ndarray], Any]) -> Any:
-    if not isinstance(value, int | float | np.number | np.ndarray | jax.Array):
+    # A vector would broadcast silently against the vector of per-tensor statistics.
+    if not isinstance(value, int | float | np.number | np.ndarray | jax.Array) or np.size(value) != 1:
         raise TypeError(f"{name} must be {allowed}, got {value!r}.")
     if not isinstance(value, jax.core.Tracer):  # pyright: ignore[reportAttributeAccessIssue]
         number = np.real(np.asarray(value)).astype(np.float64)

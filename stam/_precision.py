@@ -78,11 +78,18 @@ def in_working_precision(inner: optax.GradientTransformation) -> optax.GradientT
     """
     inner = optax.with_extra_args_support(inner)
 
+    def widen_gradient(gradient: Any, like: Any) -> Array:
+        if is_trainable(like) and jnp.issubdtype(jnp.result_type(gradient), jnp.integer):
+            return jnp.asarray(gradient, working_dtype(like))
+        return widen(gradient)
+
     def update(
         updates: PyTree, state: PyTree, params: PyTree = None, **extra_args: Any
     ) -> tuple[PyTree, PyTree]:
         wide_params = None if params is None else map_gradients(lambda _, p: widen(p), updates, params)
-        steps, state = inner.update(map_gradients(widen, updates), state, wide_params, **extra_args)
-        return map_gradients(narrow, steps, updates if params is None else params), state
+        like = updates if params is None else params
+        gradients = map_gradients(widen_gradient, updates, like)
+        steps, state = inner.update(gradients, state, wide_params, **extra_args)
+        return map_gradients(narrow, steps, like), state
 
     return optax.GradientTransformationExtraArgs(inner.init, update)

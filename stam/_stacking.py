@@ -1,5 +1,6 @@
-"""The `stacked_axes` option: which axes of each leaf index separate tensors."""
+"""What counts as one tensor: `stacked_axes` divides a leaf, and `axis_name` joins its shards."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -17,26 +18,42 @@ def _is_axes(node: Any) -> bool:
     return node is None or type(node) is int
 
 
+def _is_names(node: Any) -> bool:
+    names = node if type(node) in (tuple, list) else [node]
+    return node is None or jax.tree_util.all_leaves(names)
+
+
 def stacked_axes_per_tensor(option: Any, tree: PyTree) -> tuple[Axes, ...]:
     """Resolve the option to sorted, non-negative axes for each trainable leaf of `tree`, in order."""
-    if option is None or not jax.tree.leaves(tree):
-        return tuple(() for leaf in jax.tree.leaves(tree) if is_trainable(leaf))
-    # An Equinox module can be both callable and a tree of axes; only a callable leaf is a function.
+    choices = _per_tensor("stacked_axes", option, tree, _is_axes)
+    return tuple(_normalised(choice, np.ndim(leaf), path) for choice, leaf, path in choices)
+
+
+def axis_names_per_tensor(option: Any, tree: PyTree) -> list[Any]:
+    """Resolve the option to a name, several or `None` for each trainable leaf of `tree`, in order."""
+    return [choice for choice, _, _ in _per_tensor("axis_name", option, tree, _is_names)]
+
+
+def _per_tensor(
+    name: str, option: Any, tree: PyTree, is_choice: Callable[[Any], bool]
+) -> list[tuple[Any, Any, str]]:
+    """Each trainable leaf's choice, with the leaf and its path, from a prefix of `tree` or a function."""
+    if not jax.tree.leaves(tree):  # as under `optax.tree_map_params`, whose placeholder matches no option
+        return []
+    # An Equinox module can be both callable and a tree of choices; only a callable leaf is a function.
     if callable(option) and jax.tree_util.all_leaves([option]):
         option = option(tree)
-    choices, structure = jax.tree_util.tree_flatten_with_path(option, is_leaf=_is_axes)
+    choices, structure = jax.tree_util.tree_flatten_with_path(option, is_leaf=is_choice)
     try:
         subtrees = structure.flatten_up_to(tree)
     except ValueError as error:
-        raise ValueError(
-            f"stacked_axes must match the parameters, or a prefix of their tree: {error}"
-        ) from None
-    return tuple(
-        _normalised(choice, np.ndim(leaf), jax.tree_util.keystr((*prefix, *path)))
+        raise ValueError(f"{name} must match the parameters, or a prefix of their tree: {error}") from None
+    return [
+        (choice, leaf, jax.tree_util.keystr((*prefix, *path)))
         for (prefix, choice), subtree in zip(choices, subtrees, strict=True)
         for path, leaf in jax.tree.leaves_with_path(subtree)
         if is_trainable(leaf)
-    )
+    ]
 
 
 def _normalised(choice: Any, rank: int, path: str) -> Axes:

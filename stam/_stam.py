@@ -159,7 +159,7 @@ def stam(
     stacked_axes: Any = None,
     axis_name: AxisName = None,
 ) -> optax.GradientTransformationExtraArgs:
-    """STAM (Sabry, 2026): `optax.adamw` with a β₁ that adapts per tensor, and equal to it at `adapt_strength=0`.
+    """STAM (Sabry, 2026): `optax.adamw` with a β₁ that adapts per tensor, unless `adapt_strength=0`.
 
     With every state zero at the start and B = 1::
 
@@ -186,8 +186,8 @@ def stam(
         variance_decay: The decay of σ², in [0, 1); by default `b2`.
         stacked_axes: Axes that index separate tensors, such as layers under `scan`: an int or a tuple for all
             leaves, a tree (or prefix) of those and `None`, or a function from the parameters to such a tree.
-        axis_name: Mapped axes that tensors are split over. Needed only where JAX does not track that itself,
-            as under `shard_map(check_vma=False)`.
+        axis_name: Mapped axes that single tensors are split over: a name or a tuple for all leaves, or a tree
+            of those. Needed only where JAX does not track them itself, as under `shard_map(check_vma=False)`.
 
     Example:
         >>> import jax.numpy as jnp, optax, stam

@@ -15,11 +15,12 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from stam._precision import is_trainable, real_dtype, square_ceiling
-from stam._stacking import Axes
+from stam._stacking import Axes, axis_names_per_tensor
 
 # The shared vector alone or, if leaves are stacked, `{"pooled": vector, "<tensor's position>": array}`.
 PerTensor = Any
-AxisName = Hashable | Sequence[Hashable] | None
+# `None`, a mapped axis's name or a tuple of names; or a tree of those, like the parameters.
+AxisName = Any
 _POOLED = "pooled"
 
 
@@ -37,13 +38,12 @@ def varying_axes(array: Any) -> frozenset[Hashable]:
 
 
 def named_axes(axis_name: AxisName) -> frozenset[Hashable]:
-    names = axis_name if isinstance(axis_name, tuple | list) else (axis_name,)
-    return frozenset(name for name in names if name is not None)
+    return frozenset(jax.tree.leaves(axis_name))
 
 
 def _split(statistic: PerTensor, count: int) -> list[Array]:
     blocks = _blocks(statistic)
-    # Hidden from XLA, the indices stay out of its kernels, so leaves of one shape can share a compiled kernel.
+    # Hidden from XLA, the indices stay out of its kernels, so leaves of one shape share a compiled kernel.
     slots = jax.lax.optimization_barrier([np.uint32(slot) for slot in range(blocks[_POOLED].shape[-1])])
     pooled = (jax.lax.dynamic_index_in_dim(blocks[_POOLED], slot, axis=-1, keepdims=False) for slot in slots)
     return [blocks[str(position)] if str(position) in blocks else next(pooled) for position in range(count)]
@@ -82,7 +82,8 @@ class Tensors:
             math.prod(np.shape(leaf)[axis] for axis in axes)
             for leaf, axes in zip(self._leaves, self._reduced, strict=True)
         ]
-        self._named_axes = named_axes(axis_name)
+        # A pooled tensor that lacks one of the pool's axes is the same along it, so averaging is harmless.
+        self._axis_names = self._gather(axis_names_per_tensor(axis_name, tree), list)
 
     def take(self, tree: PyTree) -> list[Any]:
         """What a tree of the same structure holds at the trainable leaves."""
@@ -94,6 +95,8 @@ class Tensors:
         leaves = self._structure.flatten_up_to(tree)
         for position, value in zip(self._positions, values, strict=True):
             if leaves[position] is not None:
+                # A complex `mu_dtype` makes a real leaf's momentum complex too, with no imaginary part.
+                value = value if jnp.iscomplexobj(leaves[position]) else value.real
                 leaves[position] = value.astype(leaves[position].dtype)
         return self._structure.unflatten(leaves)
 
@@ -118,9 +121,9 @@ class Tensors:
         blocks = self._gather(sums, lambda pooled: jnp.stack(pooled) if pooled else jnp.zeros(1))
         if jax.tree.map(jnp.shape, blocks) != jax.tree.map(jnp.shape, stored):
             raise ValueError(
-                f"The state holds statistics of shapes {jax.tree.map(jnp.shape, stored)}, but these gradients "
-                f"need {jax.tree.map(jnp.shape, blocks)}. Use the stacked_axes that made the state and, under "
-                "shard_map, split a stacked leaf's statistics as its stacked axes are split."
+                f"The state holds statistics of shapes {jax.tree.map(jnp.shape, stored)}, but these "
+                f"gradients need {jax.tree.map(jnp.shape, blocks)}. Use the stacked_axes that made the state "
+                "and, under shard_map, split a stacked leaf's statistics as its stacked axes are split."
             )
         sizes = self._constant(self._sizes, like)
         return _from_blocks(
@@ -132,10 +135,12 @@ class Tensors:
 
     def mean_square_ceiling(self, like: PerTensor) -> PerTensor:
         """The largest mean square that each tensor can sum without overflow."""
-        pairs = zip(self._leaves, self._sizes, strict=True)
-        return _from_blocks(
-            self._constant([square_ceiling(real_dtype(leaf)) / size for leaf, size in pairs], like)
-        )
+        stored = square_ceiling(real_dtype(like))
+        ceilings = [
+            min(square_ceiling(real_dtype(leaf)), stored) / size
+            for leaf, size in zip(self._leaves, self._sizes, strict=True)
+        ]
+        return _from_blocks(self._constant(ceilings, like))
 
     def spread(self, statistic: PerTensor) -> list[Array]:
         """Each tensor's share of a statistic, ready to broadcast against it."""
@@ -159,10 +164,11 @@ class Tensors:
         return {name: jnp.asarray(block, real_dtype(like)) for name, block in blocks.items()}
 
     def _across_devices(self, local: Array, stored: Array, name: str) -> Array:
+        named = named_axes(self._axis_names[name])
         # Where the stored statistic differs between devices too, each device has tensors of its own.
-        axes = (varying_axes(local) | self._named_axes) - varying_axes(stored)
+        axes = (varying_axes(local) | named) - varying_axes(stored)
         if name == _POOLED:
-            axes |= self._named_axes
+            axes |= named
         if not axes:
             return local
         # Shards are equal in size, so the mean of their means is exact.
