@@ -1,0 +1,42 @@
+"""The optimizers under contract, and the marks that run a test on each of them."""
+
+import inspect
+
+import pytest
+
+import stam
+
+
+class Entry:
+    """A factory, and arguments with which it makes good progress on `harness.loss` in 30 steps.
+
+    Calling an entry builds the optimizer; keywords override the stored arguments.
+    """
+
+    def __init__(self, factory, **arguments):
+        self.factory, self.arguments = factory, arguments
+
+    def __call__(self, **overrides):
+        return self.factory(**self.arguments | overrides)
+
+    @property
+    def rate(self):
+        return self.arguments["learning_rate"]
+
+    def takes(self, *names):
+        return set(names) <= set(inspect.signature(self.factory).parameters)
+
+
+OPTIMIZERS = {
+    "stam": Entry(stam.stam, learning_rate=0.05),
+    "stam_lite": Entry(stam.stam_lite, learning_rate=0.05),
+}
+
+
+def optimizers_with(*arguments):
+    """Run a test, as its parameter `make`, on each entry whose factory has all of these arguments."""
+    chosen = {name: entry for name, entry in OPTIMIZERS.items() if entry.takes(*arguments)}
+    return pytest.mark.parametrize("make", chosen.values(), ids=chosen)
+
+
+every_optimizer = optimizers_with()
