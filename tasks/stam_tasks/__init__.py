@@ -1,0 +1,1 @@
+"""Data and losses. A task is a value that knows no optimizer."""

@@ -1,0 +1,52 @@
+"""The phases that measure an optimizer without training anything."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import equinox as eqx
+import jax
+import numpy as np
+import optax
+
+from stam_bench.errors import BenchError
+from stam_bench.optimizers import OPTIMIZERS
+from stam_bench.runs import Finished, Outcome, Run
+from stam_bench.timing import Stepper, tree_bytes
+
+
+class Probe(eqx.Module):
+    """A weight and its bias. The state's size is always measured; with `timed_steps`, the step is run too."""
+
+    inputs: int
+    outputs: int
+    timed_steps: int = 0
+
+
+def measure(probe: Probe, runs: Sequence[Run], advance: Callable[[float], None]) -> Iterator[Finished]:
+    for run in runs:
+        contestant = OPTIMIZERS[run.optimizer]
+        if probe.timed_steps and contestant.calls_loss:
+            raise BenchError(f"{run.optimizer} needs a loss function, and this phase has none. Leave it out.")
+        setting = {name: value for name in contestant.reads if (value := getattr(run, name)) is not None}
+        yield [(run, _measure(probe, contestant.build(**setting), run.seed))]
+        advance(1)
+
+
+def _measure(probe: Probe, optimizer: optax.GradientTransformation, seed: int) -> Outcome:
+    random = np.random.default_rng(seed)
+    shapes = {"weight": (probe.inputs, probe.outputs), "bias": (probe.outputs,)}
+    layout = {name: jax.ShapeDtypeStruct(shape, np.float32) for name, shape in shapes.items()}
+    scores = {
+        "parameter_bytes": tree_bytes(layout),
+        "state_bytes": tree_bytes(jax.eval_shape(optimizer.init, layout)),
+    }
+    if not probe.timed_steps:
+        return Outcome(scores, {})
+    params, grads = (
+        jax.device_put({name: random.standard_normal(shape, np.float32) for name, shape in shapes.items()})
+        for _ in range(2)
+    )
+    stepper = Stepper(optimizer, params, grads)
+    stepper.seconds()
+    finite = all(np.isfinite(np.array(leaf)).all() for leaf in stepper.params.values())
+    seconds = float(np.median([stepper.seconds() for _ in range(probe.timed_steps)]))
+    return Outcome(scores | {"step_microseconds": round(seconds * 1e6, 1)}, {}, diverged=not finite)

@@ -1,0 +1,50 @@
+"""What is recorded beside results, so that they can be traced and never mix: the task, the machine, the versions."""
+
+import dataclasses
+import hashlib
+import os
+import platform
+from importlib import metadata
+from typing import Any
+
+import jax
+import numpy as np
+
+
+def describe(value: Any) -> Any:
+    """A task as JSON data. Arrays stand as their shape and digest, so other data counts as other settings."""
+    if isinstance(value, type):
+        return value.__name__
+    if dataclasses.is_dataclass(value):
+        fields = {field.name: describe(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        return {"kind": type(value).__name__} | fields
+    if isinstance(value, np.ndarray):
+        return f"{value.dtype}{list(value.shape)} sha256:{hashlib.sha256(np.ascontiguousarray(value)).hexdigest()}"
+    if isinstance(value, tuple):
+        return [describe(item) for item in value]
+    return value
+
+
+def numerics() -> dict[str, Any]:
+    """The JAX options that change what a seed draws, or the precision of a run."""
+    options = (
+        "jax_enable_x64",
+        "jax_default_prng_impl",
+        "jax_threefry_partitionable",
+        "jax_default_matmul_precision",
+    )
+    return {option: getattr(jax.config, option) for option in options}
+
+
+def environment() -> dict[str, Any]:
+    packages = ("stam-jax", "jax", "jaxlib", "optax", "equinox", "numpy")
+    return {
+        "versions": {"python": platform.python_version()}
+        | {name: metadata.version(name) for name in packages},
+        "machine": {
+            "system": platform.system(),
+            "architecture": platform.machine(),
+            "cores": os.cpu_count(),
+            "device": jax.devices()[0].device_kind,
+        },
+    }

@@ -1,0 +1,33 @@
+"""A run, and what comes of it."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Run(NamedTuple):
+    """Everything that tells one run of an experiment from another. `b1` is `None` for the optimizer's default."""
+
+    variant: str
+    optimizer: str
+    seed: int
+    learning_rate: float
+    weight_decay: float = 0.0
+    b1: float | None = None
+
+
+class Outcome(NamedTuple):
+    scores: Mapping[str, float]
+    curves: Mapping[str, np.ndarray]
+    diverged: bool = False
+
+
+Finished = list[tuple[Run, Outcome]]
+
+HIGHER_IS_BETTER = frozenset({"final_accuracy"})
+
+
+def worst_score(metric: str) -> float:
+    """What a diverged run scores, so that it counts against its optimizer in every mean."""
+    return 0.0 if metric in HIGHER_IS_BETTER else np.inf

@@ -1,0 +1,125 @@
+"""Writing results as runs finish, so that an interruption loses only what was in flight."""
+
+import contextlib
+import io
+import json
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+import pandas as pd
+
+from stam_bench import provenance, results
+from stam_bench.errors import BenchError
+from stam_bench.results import FORMAT_VERSION, RUNS_FILE, SETTINGS_FILE
+from stam_bench.runs import Finished, Run
+
+
+def write_whole(path: Path, content: str | bytes) -> None:
+    """Readers see the old file or the new one, never part of either."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    partial.write_bytes(content.encode() if isinstance(content, str) else content)
+    partial.replace(path)
+
+
+def write_table(folder: Path, runs: Any) -> None:
+    write_whole(folder / RUNS_FILE, runs.to_csv(index=False, lineterminator="\n"))
+
+
+def write_settings(folder: Path, settings: Mapping[str, Any]) -> None:
+    write_whole(
+        folder / SETTINGS_FILE,
+        json.dumps({"format_version": FORMAT_VERSION} | dict(settings), indent=2) + "\n",
+    )
+
+
+def size_label(quick: bool) -> str:
+    return "quick" if quick else "full"
+
+
+class Store:
+    """One experiment's folder. More seeds or optimizers add rows; any other change of settings is refused."""
+
+    def __init__(self, folder: Path, protocol: Mapping[str, Any]) -> None:
+        self._folder = folder
+        protocol = json.loads(json.dumps(protocol))
+        self._settings: dict[str, Any] = protocol | {"tasks": {}, "gaps": {}, "environments": []}
+        runs = results.empty_runs()
+        if (folder / RUNS_FILE).exists():
+            stored = results.load(folder)
+            if len(stored.runs):
+                self._require_same(stored.settings, protocol)
+                self._settings, runs = stored.settings, stored.runs
+        self.done: set[Run] = set(results.runs_of(runs))
+        self._columns: list[str] = list(runs)
+        write_settings(folder, self._settings)
+        write_table(folder, runs)
+
+    @classmethod
+    @contextlib.contextmanager
+    def open(cls, folder: Path, protocol: Mapping[str, Any]) -> Iterator["Store"]:
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise BenchError(
+                f"Another stam-bench is writing to {folder}. Wait for it, or choose another --out."
+            ) from None
+        with lock:
+            yield cls(folder, protocol)
+
+    def record_task(self, variant: str, task: Any) -> None:
+        description = provenance.describe(task)
+        if self._has(variant):
+            self._require_same(self._settings["tasks"][variant], description)
+        self._settings["tasks"][variant] = description
+        self._settings["gaps"].pop(variant, None)
+        write_settings(self._folder, self._settings)
+
+    def record_gap(self, variant: str, reason: str) -> None:
+        self._settings["gaps"][variant] = reason
+        write_settings(self._folder, self._settings)
+
+    def add(self, finished: Finished) -> None:
+        if (environment := provenance.environment()) not in self._settings["environments"]:
+            self._settings["environments"].append(environment)
+            write_settings(self._folder, self._settings)
+        # Curves go first: a row, once there, promises them.
+        for run, outcome in finished:
+            if outcome.curves:
+                archive = io.BytesIO()
+                np.savez(archive, allow_pickle=False, **outcome.curves)
+                write_whole(results.curves_path(self._folder, run), archive.getvalue())
+        size = size_label(self._settings["quick"])
+        rows = pd.DataFrame(
+            {
+                **run._asdict(),
+                **outcome.scores,
+                "size": size,
+                "status": "diverged" if outcome.diverged else "ok",
+            }
+            for run, outcome in finished
+        )
+        if added := [column for column in rows if column not in self._columns]:
+            self._columns = [*(column for column in self._columns if column != "status"), *added, "status"]
+            write_table(self._folder, results.load(self._folder).runs.reindex(columns=self._columns))
+        with (self._folder / RUNS_FILE).open("a", encoding="utf-8", newline="") as file:
+            file.write(
+                rows.reindex(columns=self._columns).to_csv(header=False, index=False, lineterminator="\n")
+            )
+        self.done.update(run for run, _ in finished)
+
+    def _has(self, variant: str) -> bool:
+        return variant in self._settings["tasks"] and any(run.variant == variant for run in self.done)
+
+    def _require_same(self, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+        for key, value in wanted.items():
+            if stored.get(key) != value:
+                raise BenchError(
+                    f"{self._folder} holds runs with other settings: {key} is {stored.get(key)} there, "
+                    f"and {value} now. They are left as they are; choose another --out."
+                )

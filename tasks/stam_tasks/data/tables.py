@@ -1,0 +1,50 @@
+"""The small data sets: scikit-learn's digits, and vowel and dna from the LIBSVM collection."""
+
+import io
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stam_tasks.data.files import Source, locate, reading
+from stam_tasks.examples import Split, Stored
+from stam_tasks.task import Batch
+
+_LIBSVM = "https://www.csie.ntu.edu.tw/~cjlin/libsvmtools/datasets/multiclass/"
+
+
+class Table(NamedTuple):
+    source: Source
+    rows: int
+    features: int
+    classes: int
+
+
+VOWEL = Table(Source("vowel", _LIBSVM, {"vowel.scale": None}), rows=528, features=10, classes=11)
+DNA = Table(Source("dna", _LIBSVM, {"dna.scale": None}), rows=2000, features=180, classes=3)
+
+
+def load_digits() -> Stored:
+    """1,797 images of 8×8 pixels in [0, 1]. They ship with scikit-learn."""
+    from sklearn import datasets  # a second to import, which most experiments need not pay
+
+    digits: Any = datasets.load_digits()
+    return Stored(Split(Batch((digits.images / 16).astype(np.float32), digits.target.astype(np.int32))))
+
+
+def load_table(table: Table, data_dir: Path | None) -> Stored:
+    """A LIBSVM training set, its labels renumbered from zero. With no checksum known, its shape is checked."""
+    from sklearn import datasets
+
+    path = locate(table.source, next(iter(table.source.checksums)), data_dir)
+    with reading(path):
+        text = io.BytesIO(path.read_text(encoding="utf-8-sig").encode())
+        parsed: Any = datasets.load_svmlight_file(text, n_features=table.features, dtype=np.float32)
+        inputs, (classes, labels) = parsed[0].toarray(), np.unique(parsed[1], return_inverse=True)
+        if (len(inputs), len(classes)) != (table.rows, table.classes):
+            raise ValueError(
+                f"expected {table.rows} rows in {table.classes} classes, found {len(inputs)} in {len(classes)}"
+            )
+        if not np.isfinite(inputs).all():
+            raise ValueError("it holds a value that is not a finite number")
+    return Stored(Split(Batch(inputs, labels.astype(np.int32))))

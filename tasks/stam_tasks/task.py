@@ -1,0 +1,81 @@
+"""What every task provides, and the pieces that several share."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, Int, PyTree
+
+Seed = Int[Array, ""]
+Step = Int[Array, ""]
+Scalar = Float[Array, ""]
+
+
+class Batch(NamedTuple):
+    inputs: Any
+    targets: Any
+
+
+class Architecture(eqx.Module):
+    """A model class and its arguments, waiting for a run's seed. The key is `PRNGKey(seed + seed_offset)`."""
+
+    model: Callable[..., PyTree]
+    arguments: tuple[Any, ...]
+    seed_offset: int = 0
+
+    def __call__(self, seed: Seed) -> PyTree:
+        return self.model(*self.arguments, key=jax.random.PRNGKey(seed + self.seed_offset))
+
+
+class Task(eqx.Module):
+    """A training problem. Every method but `summarise` is pure, so that runs can be compiled and mapped."""
+
+    architecture: Architecture
+    steps: int
+
+    @abc.abstractmethod
+    def data(self, seed: Seed) -> PyTree:
+        """Whatever one run reads while it trains: examples, keys, the order of its batches."""
+
+    @abc.abstractmethod
+    def batch(self, data: PyTree, step: Step) -> Batch:
+        """The batch of a step, counted from zero."""
+
+    def loss(self, model: PyTree, batch: Batch) -> Scalar:
+        """Mean cross-entropy for integer targets, mean squared error for others."""
+        outputs = model(batch.inputs)
+        if jnp.issubdtype(batch.targets.dtype, jnp.integer):
+            return optax.softmax_cross_entropy_with_integer_labels(outputs, batch.targets).mean()
+        return optax.squared_error(outputs, batch.targets).mean()
+
+    def disturb(self, gradient: PyTree, data: PyTree, step: Step) -> PyTree:
+        """The gradient as the optimizer gets to see it."""
+        return gradient
+
+    @property
+    def evaluation_parts(self) -> int:
+        """How many equal parts `evaluate` is averaged over."""
+        return 1
+
+    def evaluate(self, model: PyTree, data: PyTree, part: Step) -> dict[str, Scalar]:
+        """Scores of the trained model. They take precedence over those of `summarise`."""
+        return {}
+
+    def summarise(self, losses: np.ndarray) -> dict[str, float]:
+        """Scores of a run's batch losses, each taken before its update."""
+        return {"final_loss": float(losses[-1])}
+
+
+def key_chain(seed: Seed, length: int) -> Array:
+    """The successive `sub`s of `key, sub = split(key)`, starting from `PRNGKey(seed)`."""
+
+    def advance(key: Array, _: None) -> tuple[Array, Array]:
+        key, sub = jax.random.split(key)
+        return key, sub
+
+    return jax.lax.scan(advance, jax.random.PRNGKey(seed), length=length)[1]
