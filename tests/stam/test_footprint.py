@@ -1,0 +1,65 @@
+"""What the library costs in memory and in imports."""
+
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import optax
+import pytest
+
+import stam
+
+# Ten million parameters each. Only shapes are compiled, so nothing is allocated.
+TREES = {
+    "transformer": [(8192, 512)] + 2 * [(512, 1536), (512, 512), (512, 2048), (2048, 512), (2048,), (512,)],
+    "convolutional": 4 * [(3, 3, 512, 512), (512,)] + [(512, 1000)],
+    "table": [(40_000, 256)],
+}
+
+
+def _abstract(shapes):
+    return [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes]
+
+
+def _bytes(tree):
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+@pytest.mark.parametrize(("factory", "buffers"), [(stam.stam, 2), (stam.stam_lite, 1)])
+def test_the_state_is_a_whole_number_of_buffers(factory, buffers):
+    params = _abstract(TREES["transformer"])
+    assert _bytes(jax.eval_shape(factory(1e-3).init, params)) / _bytes(params) == pytest.approx(buffers, 1e-4)
+
+
+@pytest.mark.parametrize("factory", [stam.stam, stam.stam_lite])
+@pytest.mark.parametrize("tree", TREES)
+def test_a_donated_step_needs_almost_no_temporaries(factory, tree):
+    optimizer, params = factory(1e-3), _abstract(TREES[tree])
+
+    @jax.jit(donate_argnums=(0, 1))
+    def step(params, state, grads):
+        updates, state = optimizer.update(grads, state, params)
+        return optax.apply_updates(params, updates), state
+
+    compiled = step.lower(params, jax.eval_shape(optimizer.init, params), params).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 0.1 * _bytes(params)
+
+
+def test_the_import_loads_no_plotting_data_or_command_line_library():
+    program = "import sys, stam; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
+    heavy = {
+        "matplotlib",
+        "jinja2",
+        "pandas",
+        "polars",
+        "sklearn",
+        "pooch",
+        "requests",
+        "typer",
+        "click",
+        "rich",
+    }
+    assert "stam" in loaded
+    assert not loaded & (heavy | {"stam_bench", "stam_models", "stam_tasks"})
