@@ -73,6 +73,7 @@ STAM_FAMILY = ("stam", "stam_lite")
 PAPER_SEVEN = (*STAM_FAMILY, "sgd_momentum", "rmsprop", "adagrad", "nadam", "lamb")
 ALL_TWELVE = (*PAPER_SEVEN, "adamw", "lion", "adam", "adabelief", "radam")
 CONTROLS = ("adamw_b08", "stam_lite_fixed", "stam_lite_const_beta")
+WITH_STABILITY_INDEX = ("sgd", "sgd_warmup", "sps", "sps_loose", "ngn", "spp")
 
 
 def label(name: str) -> str:

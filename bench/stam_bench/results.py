@@ -39,6 +39,16 @@ class Results:
         return self.settings["quick"]
 
     @property
+    def metric(self) -> str:
+        """What the optimizers of a scored experiment are ranked by."""
+        return self.settings["metric"]
+
+    @property
+    def variants(self) -> list[str]:
+        """Those that have their data."""
+        return [variant for variant in self.settings["variants"] if variant not in self.gaps]
+
+    @property
     def gaps(self) -> dict[str, str]:
         """Why each variant that could not run did not."""
         return self.settings["gaps"]

@@ -1,0 +1,20 @@
+"""The entry point of `stam-bench`, where what the user can put right ends in a message, not a traceback."""
+
+import sys
+
+from stam_bench.errors import BenchError
+
+
+def main() -> None:
+    try:
+        from stam_bench.cli import app
+
+        app(prog_name="stam-bench")
+    except ModuleNotFoundError as error:
+        sys.exit(f"stam-bench: {error}. The bench needs its extra: install stam-jax[bench].")
+    except (BenchError, OSError) as error:
+        sys.exit(f"stam-bench: {error}")
+
+
+if __name__ == "__main__":
+    main()

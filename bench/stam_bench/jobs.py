@@ -1,0 +1,124 @@
+"""What each command does, apart from parsing its arguments."""
+
+import math
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from stam_bench import provenance, speed
+from stam_bench.analysis import aggregate, published
+from stam_bench.analysis.findings import analyse
+from stam_bench.analysis.phases import describe_environments
+from stam_bench.analysis.table import Table
+from stam_bench.errors import BenchError
+from stam_bench.experiments import AGGREGATE, EXPERIMENTS, GROUPS, expand
+from stam_bench.experiments.experiment import Inputs
+from stam_bench.optimizers import OPTIMIZERS, PAPER_SEVEN
+from stam_bench.report.page import write_report
+from stam_bench.results import load_all
+from stam_bench.session import Request, carry_out
+from stam_bench.store import size_label, write_settings, write_table, write_whole
+from stam_bench.terminal import make_console, show_findings, show_table
+
+
+def _chosen(text: str, known: Iterable[str], kind: str) -> tuple[str, ...]:
+    names = tuple(dict.fromkeys(text.lower().replace(",", " ").split()))
+    for name in names or [text]:
+        if name not in known:
+            raise BenchError(f"There is no {kind} {name!r}. Choose from: {', '.join(known)}.")
+    return names
+
+
+def main_job(out: Path) -> None:
+    optimizers = (*PAPER_SEVEN, "adamw", "lion")
+    _carry_out(
+        {
+            name: Request(out, Inputs(), optimizers, published.SEEDS[name])
+            for name in ("phase5", "phase9", "phase10")
+        }
+    )
+
+
+def run(names: Sequence[str], out: Path, optimizers: str | None, seeds: int | None, inputs: Inputs) -> None:
+    if inputs.data_dir is not None and not inputs.data_dir.is_dir():
+        raise BenchError(f"--data-dir must be a folder, and {inputs.data_dir} is not one.")
+    chosen = None if optimizers is None else _chosen(optimizers, OPTIMIZERS, "optimizer")
+    _carry_out(dict.fromkeys(expand(names), Request(out, inputs, chosen, seeds)))
+
+
+def _carry_out(requests: dict[str, Request]) -> None:
+    out, inputs, *_ = next(iter(requests.values()))
+    for results in load_all(out).values():
+        if results.quick != inputs.quick and len(results.runs):
+            raise BenchError(
+                f"{out} holds {size_label(results.quick)} results, which must not mix with "
+                f"{size_label(inputs.quick)} ones. They are left as they are; choose another --out."
+            )
+    console, gaps = make_console(stderr=True), {}
+    try:
+        for name, request in requests.items():
+            if name != AGGREGATE:
+                for reason in carry_out(EXPERIMENTS[name], request, console).values():
+                    gaps[f"{name}: {reason}"] = None
+    except KeyboardInterrupt:
+        console.print(
+            f"Interrupted. Finished runs are in {out}, and the same command resumes.", soft_wrap=True
+        )
+        raise
+    if AGGREGATE in requests or (out / AGGREGATE).exists():
+        _store_aggregate(out)
+    report(out, requests)
+    if gaps:
+        raise BenchError("\n".join(["Some data could not be had, and the report marks the gap.", *gaps]))
+
+
+def _store_aggregate(out: Path) -> None:
+    stored = load_all(out)
+    if not (phases := aggregate.scored(stored)):
+        raise BenchError(
+            f"{AGGREGATE} sums up the scored phases, and {out} holds none. Run some first, or run all."
+        )
+    runs = pd.concat(phase.runs.assign(variant=phase.name + "/" + phase.runs["variant"]) for phase in phases)
+    settings = {"experiment": AGGREGATE, "quick": phases[0].quick, "variants": [], "grid": {}, "metric": None}
+    write_settings(
+        out / AGGREGATE, settings | {"tasks": {}, "gaps": {}, "environments": [provenance.environment()]}
+    )
+    write_table(out / AGGREGATE, runs[[*runs.columns.drop("status"), "status"]])
+    summary = aggregate.summary(stored).assign(size=size_label(phases[0].quick))
+    write_whole(out / AGGREGATE / "summary.csv", summary.to_csv(index=False, lineterminator="\n"))
+
+
+def report(directory: Path, shown: Iterable[str] | None = None) -> None:
+    findings, console = analyse(directory), make_console()
+    show_findings(findings, list(findings.stored if shown is None else shown), console)
+    console.print(f"Report: {write_report(directory, findings)}", soft_wrap=True)
+
+
+def list_experiments() -> None:
+    rows = [
+        {"Name": e.name, "What": e.title, "Data": e.data, "Seeds": str(e.seeds), "On two cores": e.cost}
+        for e in EXPERIMENTS.values()
+    ]
+    rows.insert(
+        list(EXPERIMENTS).index("phase10") + 1,
+        {"Name": AGGREGATE, "What": "Sums up the stored phases", "On two cores": "2 s"},
+    )
+    note = f"all: the sixteen phases, beta and drift.\nposter: {', '.join(GROUPS['poster'])}.\nOptimizers: {', '.join(OPTIMIZERS)}."
+    show_table(Table("", rows, note), make_console(), justify="left")
+
+
+def time_steps(trees: str | None, parameters: int, rounds: int) -> None:
+    console = make_console()
+    for name in speed.TREES if trees is None else _chosen(trees, speed.TREES, "tree"):
+        shapes = speed.TREES[name](parameters)
+        title = f"{name}: {sum(map(math.prod, shapes)):,} float32 parameters in {len(shapes)} leaves"
+        with console.status(title):
+            rows = speed.time_tree(shapes, rounds)
+        show_table(Table(title, rows), console)
+    console.print(
+        f"Median of {rounds} jitted, donated steps. The peer of stam and stam_lite is stam-optimizer's; that of sps and "
+        f"ngn is optax.polyak_sgd. State and temporaries are multiples of the parameters. {describe_environments([provenance.environment()])}"
+    )
+    if not speed.has_authors_package():
+        console.print("stam-optimizer is not installed, so it was left out.")

@@ -1,0 +1,85 @@
+"""One look for every figure."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from stam_bench.optimizers import label
+
+# Okabe-Ito and Paul Tol colours, which stay apart under colour blindness. Markers are a second cue.
+_LOOKS = {
+    "stam": ("#0072B2", "o"),
+    "stam_lite": ("#D55E00", "s"),
+    "adamw": ("#000000", "^"),
+    "nadam": ("#009E73", "v"),
+    "rmsprop": ("#CC79A7", "D"),
+    "lion": ("#E69F00", "P"),
+    "lamb": ("#56B4E9", "X"),
+    "sgd_momentum": ("#882255", "<"),
+    "adagrad": ("#999933", ">"),
+    "adam": ("#777777", "p"),
+    "adabelief": ("#332288", "h"),
+    "radam": ("#44AA99", "*"),
+    "sgd": ("#222255", "^"),
+    "sgd_warmup": ("#999999", "v"),
+    "sps": ("#EE7733", "o"),
+    "sps_loose": ("#AA3377", "X"),
+    "ngn": ("#009988", "s"),
+    "spp": ("#33BBEE", "D"),
+}
+GUIDE = "#666666"
+RC = {
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.alpha": 0.2,
+    "legend.frameon": False,
+    "lines.linewidth": 1.4,
+    "lines.markersize": 4,
+    "pdf.fonttype": 42,  # embedded TrueType, which publishers ask for
+}
+
+
+class Drawing(NamedTuple):
+    name: str
+    caption: str
+    figure: Figure
+    sources: tuple[str, ...] = ()
+    """The experiments that it is drawn from, whose caveats it carries."""
+
+
+def plotted(names: Any) -> list[str]:
+    """Those of these optimizers that have a look, in the order of every legend."""
+    present = set(names)
+    return [name for name in _LOOKS if name in present]
+
+
+def colour(name: str) -> str:
+    return _LOOKS[name][0]
+
+
+def look(name: str) -> dict[str, Any]:
+    return {"color": colour(name), "marker": _LOOKS[name][1], "label": label(name)}
+
+
+def panels(columns: int, rows: int = 1, height: float = 2.9, **options: Any) -> tuple[Figure, Any]:
+    figure = Figure(figsize=(max(6.0, min(3.3 * columns, 9.0)), height * rows), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **options).ravel()
+
+
+def shared_legend(figure: Figure) -> None:
+    entries = {
+        name: handle
+        for axes in figure.axes
+        for handle, name in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    figure.legend(entries.values(), entries.keys(), loc="outside right center")
+
+
+def smoothed(curve: np.ndarray, window: int) -> tuple[np.ndarray, np.ndarray]:
+    """A trailing mean, and the step at which each of its values is known."""
+    return np.arange(window - 1, len(curve)), np.convolve(curve, np.full(window, 1 / window), "valid")
