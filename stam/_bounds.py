@@ -93,11 +93,13 @@ def _history(step_sizes: Any, indices: Any) -> tuple[Float[Array, " steps"], Flo
             "Average over runs first, or map over them with jax.vmap."
         )
     alpha = jax.vmap(step_sizes)(jnp.arange(delta.size)) if callable(step_sizes) else step_sizes
-    alpha = _arguments.non_negative("step_sizes", _real("step_sizes", alpha))
+    alpha = _real("step_sizes", alpha)
     if alpha.shape not in ((), delta.shape):
         raise ValueError(
             f"step_sizes must be a scalar or have the shape of indices, {delta.shape}, got {alpha.shape}."
         )
+    for extreme in (alpha.min(), alpha.max()):
+        _arguments.non_negative("each of step_sizes", extreme)
     _require(jnp.any(alpha > 0), "step_sizes must not all be 0.")
     return jnp.broadcast_to(alpha, delta.shape), delta
 

@@ -5,7 +5,7 @@ the gap f − C to a lower bound, takes the step c·u instead.
 """
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float, ScalarLike
+from jaxtyping import Array, Float
 
 MODELS = ("linear", "truncated", "square_root")
 
@@ -39,7 +39,9 @@ def stability_index(
 
 
 def proximal_index(
-    loss_decrease: Float[Array, "*batch"], squared_distance: Float[Array, "*batch"], step_size: ScalarLike
+    loss_decrease: Float[Array, "*batch"],
+    squared_distance: Float[Array, "*batch"],
+    step_size: Float[Array, "*#batch"],
 ) -> Float[Array, "*batch"]:
     """The index δ by its definition (Eq. 2): the model's decrease less ‖y − x‖²/(2α). Zero at α = 0."""
     return loss_decrease - squared_distance / (2 * jnp.where(step_size > 0, step_size, 1))

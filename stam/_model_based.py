@@ -7,14 +7,15 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
-from jaxtyping import PyTree
+from jaxtyping import Array, PyTree
 
 from stam import _arguments
 from stam._descent import StepSizeState, scale_by_recorded_rate
 from stam._inner_product import weighted_inner_product
-from stam._loss import checked_loss, checked_scalar, count_skipped
+from stam._loss import checked_loss, checked_scalar, count_skipped, update_unless_loss_failed
 from stam._loss_models import checked_model, stability_index, step_scale
-from stam._precision import map_gradients, narrow, real_dtype, square_ceiling, widen
+from stam._precision import inexact_gradient, map_gradients, narrow, real_dtype, square_ceiling, widen
+from stam._tensors import AxisName
 
 
 class ModelBasedState(NamedTuple):
@@ -31,7 +32,7 @@ def model_based(
     model: str = "truncated",
     lower_bound: ArrayLike = 0.0,
     *,
-    axis_name: Any = None,
+    axis_name: AxisName = None,
 ) -> optax.GradientTransformationExtraArgs:
     """Scale the step u of any optimizer by a model of the loss, and record its stability index δ.
 
@@ -51,8 +52,8 @@ def model_based(
             The theory covers u = −αPg for a fixed positive definite P; with momentum it is a heuristic.
         model: "linear", which only measures, "truncated" or "square_root".
         lower_bound: C, a number that no batch's loss goes below.
-        axis_name: Mapped axes that every leaf is split over or, if the leaves differ, their tree (or prefix)
-            of `PartitionSpec`s. Needed only where JAX does not track that, as under
+        axis_name: Mapped axes that every leaf is split over or, if the leaves differ, a tree of those with
+            `None` at the replicated ones. Needed only where JAX does not track them itself, as under
             `shard_map(check_vma=False)`.
 
     Example:
@@ -84,36 +85,48 @@ def model_based(
         lower_bound: Any = None,
         **extra_args: Any,
     ) -> tuple[PyTree, ModelBasedState]:
-        like = state.step_scale
+        like, targets = state.step_scale, updates if params is None else params
+        updates = map_gradients(inexact_gradient, updates, targets)
         loss = checked_loss(value, like)
         bound = checked_scalar("lower_bound", default_bound if lower_bound is None else lower_bound, like)
         finite = jnp.isfinite(loss)
         loss = jnp.where(finite, loss, 0)
-        steps, inner_state = inner.update(updates, state.inner, params, value=value, **extra_args)
 
-        # c depends on q/(f − C) alone. In units of a large loss, q stays finite where ‖g‖² would not.
-        unit = jax.lax.stop_gradient(jnp.clip(jnp.abs(loss), 1, math.sqrt(square_ceiling(like.dtype))))
-        # For plain SGD q = α‖g‖², which spares storing u.
-        along, weight = (
-            (updates, inner_state.step_size) if isinstance(inner_state, StepSizeState) else (steps, -1)
+        def propose() -> tuple[PyTree, PyTree]:
+            return inner.update(updates, state.inner, params, value=value, **extra_args)
+
+        def along_gradient(tree: PyTree, weight: Array) -> Array:
+            return weighted_inner_product(updates, tree, weight, like, axis_name)
+
+        if isinstance(state.inner, StepSizeState):  # plain SGD: q = α‖g‖², so u need never be stored
+            steps, inner_state = propose()
+            unit = _unit(loss * jnp.minimum(inner_state.step_size, 1))  # or α/unit could underflow
+            decrease = along_gradient(updates, inner_state.step_size / unit)
+            inner_state = optax.tree.where(finite, inner_state, state.inner)
+        else:
+            unit = _unit(loss)
+            steps, inner_state = update_unless_loss_failed(
+                propose, state.inner, finite, lambda: jnp.isfinite(along_gradient(updates, 0 * unit))
+            )
+            decrease = along_gradient(steps, -1 / unit)
+        scale = jnp.where(
+            finite & ~jnp.isnan(decrease), step_scale(model, decrease, (loss - bound) / unit), 0
         )
-        decrease = weighted_inner_product(updates, along, weight / unit, like, axis_name)
-        usable = finite & ~jnp.isnan(decrease)
-        scale = jnp.where(usable, step_scale(model, decrease, (loss - bound) / unit), 0)
         index = jnp.nan_to_num(unit * stability_index(model, decrease, scale))
 
         # A product rather than a choice, so that a NaN gradient shows even in a step that is skipped.
         def rescale(step: Any, leaf: Any) -> Any:
             return narrow(widen(step) * scale.astype(real_dtype(step)), leaf)
 
-        return map_gradients(rescale, steps, updates if params is None else params), ModelBasedState(
-            jax.tree.map(lambda new, old: jnp.where(usable, new, old), inner_state, state.inner),
-            scale,
-            index,
-            count_skipped(state.skipped_steps, scale == 0),
-        )
+        new_state = ModelBasedState(inner_state, scale, index, count_skipped(state.skipped_steps, scale == 0))
+        return map_gradients(rescale, steps, targets), new_state
 
     return optax.GradientTransformationExtraArgs(init, update)
+
+
+def _unit(size: Array) -> Array:
+    """c depends on q/(f − C) alone. In units of a large loss, q stays finite where ‖g‖² would not."""
+    return jax.lax.stop_gradient(jnp.clip(jnp.abs(size), 1, math.sqrt(square_ceiling(size.dtype))))
 
 
 def _sgd(learning_rate: optax.ScalarOrSchedule) -> optax.GradientTransformation:
@@ -125,7 +138,7 @@ def _sgd(learning_rate: optax.ScalarOrSchedule) -> optax.GradientTransformation:
 
 
 def sps(
-    learning_rate: optax.ScalarOrSchedule, lower_bound: ArrayLike = 0.0, *, axis_name: Any = None
+    learning_rate: optax.ScalarOrSchedule, lower_bound: ArrayLike = 0.0, *, axis_name: AxisName = None
 ) -> optax.GradientTransformationExtraArgs:
     """The stochastic Polyak step (Loizou et al., 2021): x ← x − min(α, (f − C)/‖g‖²)·g.
 
@@ -144,7 +157,7 @@ def sps(
 
 
 def ngn(
-    learning_rate: optax.ScalarOrSchedule, lower_bound: ArrayLike = 0.0, *, axis_name: Any = None
+    learning_rate: optax.ScalarOrSchedule, lower_bound: ArrayLike = 0.0, *, axis_name: AxisName = None
 ) -> optax.GradientTransformationExtraArgs:
     """The non-negative Gauss-Newton step (Orvieto and Xiao, 2024): x ← x − α/(1 + α‖g‖²/(2(f − C)))·g.
 

@@ -32,6 +32,13 @@ def widen(leaf: Any) -> Array:
     return jnp.zeros(np.shape(leaf), jnp.float32)
 
 
+def inexact_gradient(gradient: Any, like: Any) -> Any:
+    """An integer gradient of a trainable leaf is a number like any other."""
+    if is_trainable(like) and jnp.issubdtype(jnp.result_type(gradient), jnp.integer):
+        return jnp.asarray(gradient, working_dtype(like))
+    return gradient
+
+
 def narrow(update: Any, like: Any) -> Any:
     """An update in the dtype of the leaf `like`; zeros if that leaf is passed over."""
     dtype = jnp.result_type(like)
@@ -78,17 +85,12 @@ def in_working_precision(inner: optax.GradientTransformation) -> optax.GradientT
     """
     inner = optax.with_extra_args_support(inner)
 
-    def widen_gradient(gradient: Any, like: Any) -> Array:
-        if is_trainable(like) and jnp.issubdtype(jnp.result_type(gradient), jnp.integer):
-            return jnp.asarray(gradient, working_dtype(like))
-        return widen(gradient)
-
     def update(
         updates: PyTree, state: PyTree, params: PyTree = None, **extra_args: Any
     ) -> tuple[PyTree, PyTree]:
         wide_params = None if params is None else map_gradients(lambda _, p: widen(p), updates, params)
         like = updates if params is None else params
-        gradients = map_gradients(widen_gradient, updates, like)
+        gradients = map_gradients(widen, map_gradients(inexact_gradient, updates, like))
         steps, state = inner.update(gradients, state, wide_params, **extra_args)
         return map_gradients(narrow, steps, like), state
 

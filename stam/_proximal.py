@@ -5,7 +5,7 @@ size is divided by. Its unknown is the step rather than the point, so a short st
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,12 +14,12 @@ from jaxtyping import Array
 
 from stam._loss_models import proximal_index
 from stam._precision import root
-
-Vector = list[Array]
+from stam._unknowns import Vector
 
 # Iterations that may pass without a smaller ψ or a smaller gradient, before rounding is taken to have won.
 _PATIENCE = 3
 _LINE_SEARCH_STEPS = 30
+_LINEAR_SOLVE_STEPS = 1000
 # How many units in the last place a computed loss is taken to be off by.
 _LOSS_ROUNDING = 8
 
@@ -33,14 +33,13 @@ class ProximalStep(NamedTuple):
 
 
 def proximal_step(
-    loss: Callable[[Vector], Array], point: Vector, step_size: Array, tolerance: Array, max_steps: Array
+    loss_after: Callable[[Vector], Array],
+    origin: Vector,
+    step_size: Array,
+    tolerance: Array,
+    max_steps: Array,
 ) -> ProximalStep:
-    """Solve from `point`. The step is zero unless it lowers ψ, so δ is never negative."""
-
-    def loss_after(step: Vector) -> Array:
-        return loss(optax.tree.add(point, step))
-
-    origin = optax.tree.zeros_like(point)
+    """Solve for d from a zero `origin`, given d ↦ f(x + d). It stays zero unless it lowers ψ, so δ ≥ 0."""
     value, gradient = _value_and_gradient(loss_after, origin)
     # Dividing ψ by its largest slope keeps the solver's inner products from overflowing.
     unit = jax.lax.stop_gradient(jnp.maximum(1, step_size * _largest(gradient)))
@@ -139,10 +138,29 @@ def _loss_decrease(before: Array, after: Array, trapezoid: Array) -> Array:
 
 
 def _solve_linear(hessian: Callable[[Vector], Vector], target: Vector) -> Vector:
-    def conjugate_gradients(operator: Callable[[Vector], Vector], vector: Vector) -> Vector:
-        return jax.scipy.sparse.linalg.cg(operator, vector)[0]
+    return jax.lax.custom_linear_solve(hessian, target, _conjugate_gradients, _conjugate_gradients)
 
-    return jax.lax.custom_linear_solve(hessian, target, conjugate_gradients, conjugate_gradients)
+
+def _conjugate_gradients(operator: Callable[[Vector], Vector], target: Vector) -> Vector:
+    """JAX's own fails on explicitly sharded leaves, and on real leaves beside complex ones."""
+    start = _squared_norm(target)
+
+    def unfinished(carry: tuple[Any, ...]) -> Array:
+        *_, error, count = carry
+        return (error > start * jnp.finfo(start.dtype).eps ** 1.5) & (count < _LINEAR_SOLVE_STEPS)
+
+    def advance(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        solution, remainder, direction, error, count = carry
+        image = operator(direction)
+        length = error / _inner(direction, image)
+        solution = optax.tree.add_scale(solution, length, direction)
+        remainder = optax.tree.add_scale(remainder, -length, image)
+        new_error = _squared_norm(remainder)
+        direction = optax.tree.add_scale(remainder, new_error / error, direction)
+        return solution, remainder, direction, new_error, count + 1
+
+    carry = optax.tree.zeros_like(target), target, target, start, jnp.zeros((), jnp.int32)
+    return jax.lax.while_loop(unfinished, advance, carry)[0]
 
 
 def _value_and_gradient(function: Callable[[Vector], Array], at: Vector) -> tuple[Array, Vector]:

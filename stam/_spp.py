@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
@@ -13,9 +12,9 @@ from jaxtyping import Array, PyTree
 from stam import _arguments
 from stam._descent import scale_by_recorded_rate
 from stam._loss import checked_loss, checked_scalar, count_skipped
-from stam._precision import is_trainable, map_gradients, narrow, real_dtype, widen, working_dtype
-from stam._proximal import ProximalStep, Vector, proximal_step
-from stam._tensors import varying_axes
+from stam._precision import map_gradients, narrow, real_dtype, widen
+from stam._proximal import ProximalStep, proximal_step
+from stam._unknowns import Unknowns, Vector
 
 
 class SppState(NamedTuple):
@@ -80,12 +79,20 @@ def spp(
                 "spp evaluates the loss at other points: call update(grads, state, params, value=loss, "
                 "value_fn=loss_fn), where loss_fn(params) is the loss on this batch."
             )
-        point, loss, to_tree = _flat_problem(updates, params, _with_keywords(value_fn, extra_args), like)
-        _, rate_state = rate.update(None, state.rate)
+        unknowns, loss_fn = Unknowns(updates, params, like), _with_keywords(value_fn, extra_args)
+
+        def loss_after(step: Vector) -> Array:
+            return checked_scalar("value_fn's result", loss_fn(unknowns.moved_params(step)), like)
+
+        rate_state: PyTree = rate.update((), state.rate)[1]
         accuracy = jnp.finfo(like.dtype).eps ** (2 / 3) if tolerance is None else tolerance
-        if point:
+        if origin := unknowns.zeros():
             solved = proximal_step(
-                loss, point, rate_state.step_size, jnp.asarray(accuracy, like.dtype), jnp.asarray(max_steps)
+                loss_after,
+                origin,
+                rate_state.step_size,
+                jnp.asarray(accuracy, like.dtype),
+                jnp.asarray(max_steps),
             )
         else:
             solved = ProximalStep([], jnp.zeros_like(like), jnp.zeros_like(like), jnp.array(False))
@@ -94,7 +101,7 @@ def spp(
         def finish(gradient: Any, step: Any, leaf: Any) -> Any:
             return narrow(jnp.where(jnp.isfinite(widen(gradient)), jnp.where(finite, step, 0), jnp.nan), leaf)
 
-        return map_gradients(finish, updates, to_tree(solved.step), params), SppState(
+        return map_gradients(finish, updates, unknowns.as_updates(solved.step), params), SppState(
             optax.tree.where(finite, rate_state, state.rate),
             jnp.where(finite, solved.stability_index, 0),
             jnp.where(finite, solved.residual, 1),
@@ -107,31 +114,3 @@ def spp(
 def _with_keywords(value_fn: Callable[..., Any], keywords: dict[str, Any]) -> Callable[[PyTree], Any]:
     names = inspect.signature(value_fn).parameters if keywords else ()
     return lambda params: value_fn(params, **{name: keywords[name] for name in keywords if name in names})
-
-
-def _flat_problem(
-    gradients: PyTree, params: PyTree, value_fn: Callable[[PyTree], Any], like: Array
-) -> tuple[Vector, Callable[[Vector], Array], Callable[[Vector], PyTree]]:
-    """The leaves to solve for, the loss as a function of them, and the way from a step back to a tree."""
-    gradient_leaves, structure = jax.tree.flatten(gradients, is_leaf=lambda leaf: leaf is None)
-    leaves = structure.flatten_up_to(params)
-    free = [
-        i for i, gradient in enumerate(gradient_leaves) if gradient is not None and is_trainable(leaves[i])
-    ]
-    if axes := frozenset().union(*(varying_axes(leaves[i]) for i in free)):
-        raise ValueError(
-            f"spp needs whole parameters, but under shard_map they differ along {sorted(axes, key=str)}. "
-            "Replicate them there, or shard them under jit instead."
-        )
-    dtypes = [working_dtype(leaves[i]) for i in free]
-
-    def fill(vector: Vector, others: list[Any]) -> PyTree:
-        values = {i: leaf.astype(dtype) for i, leaf, dtype in zip(free, vector, dtypes, strict=True)}
-        return structure.unflatten([values.get(i, other) for i, other in enumerate(others)])
-
-    def loss(vector: Vector) -> Array:
-        return checked_scalar("value_fn's result", value_fn(fill(vector, leaves)), like)
-
-    # One precision throughout, since the solver's scalars meet every leaf.
-    point = [jnp.asarray(leaves[i], working_dtype((leaves[i], like))) for i in free]
-    return point, loss, lambda step: fill(step, [0.0] * len(leaves))
