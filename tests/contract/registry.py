@@ -27,9 +27,19 @@ class Entry:
         return set(names) <= set(inspect.signature(self.factory).parameters)
 
 
+def model_based_adamw(learning_rate, *, axis_name=None):
+    """Around this library's AdamW: a wrapper cannot keep the rows that `optax.adamw` itself breaks."""
+    adamw = stam.stam(learning_rate, weight_decay=0.0, adapt_strength=0.0, axis_name=axis_name)
+    return stam.model_based(adamw, axis_name=axis_name)
+
+
 OPTIMIZERS = {
     "stam": Entry(stam.stam, learning_rate=0.05),
     "stam_lite": Entry(stam.stam_lite, learning_rate=0.05),
+    "sps": Entry(stam.sps, learning_rate=0.05),
+    "ngn": Entry(stam.ngn, learning_rate=0.05),
+    "spp": Entry(stam.spp, learning_rate=0.05),
+    "model_based": Entry(model_based_adamw, learning_rate=0.05),
 }
 
 

@@ -54,7 +54,9 @@ def test_axes_that_jax_tracks_need_no_argument(make):
 @optimizers_with("axis_name")
 @pytest.mark.parametrize("check_vma", [True, False])
 def test_named_axes(make, check_vma):
-    assert_close(_train_shards(make(axis_name=("x", "y")), check_vma=check_vma), plain_run(make))
+    # Untracked, a replicated leaf must be named as such wherever shards are summed rather than averaged.
+    names = ("x", "y") if check_vma or make.takes("stacked_axes") else {"b": None, "w": ("x", "y")}
+    assert_close(_train_shards(make(axis_name=names), check_vma=check_vma), plain_run(make))
 
 
 @optimizers_with("stacked_axes", "axis_name")
