@@ -16,12 +16,16 @@ SAVED_AT = 7  # between two of STAMLite's refreshes, so that the held β matters
 
 def optimizer_and_params(name):
     """A run that uses every part of the format: schedules, a mask, and pooled, stacked and integer leaves."""
-    optimizer = getattr(stam, name)(
-        optax.linear_schedule(0.1, 0.01, 20),
-        weight_decay=optax.constant_schedule(0.1),
-        mask={"b": False, "index": False, "scale": True, "w": True},
-        stacked_axes={"b": None, "index": None, "scale": None, "w": 0},
-    )
+    rate = optax.linear_schedule(0.1, 0.01, 20)
+    options = {
+        "weight_decay": optax.constant_schedule(0.1),
+        "mask": {"b": False, "index": False, "scale": True, "w": True},
+        "stacked_axes": {"b": None, "index": None, "scale": None, "w": 0},
+    }
+    if name == "model_based":
+        optimizer = stam.model_based(stam.stam(rate, **options))
+    else:
+        optimizer = getattr(stam, name)(rate, **options if name.startswith("stam") else {})
     return optimizer, parameters() | {"index": np.arange(2, dtype=np.int32), "scale": np.float32(2)}
 
 
@@ -34,7 +38,7 @@ def layout(arrays):
     return [(path, array.shape, array.dtype) for path, array in arrays.items()]
 
 
-@pytest.mark.parametrize("name", ["stam", "stam_lite"])
+@pytest.mark.parametrize("name", ["stam", "stam_lite", "model_based", "sps", "ngn", "spp"])
 def test_a_saved_run_resumes_on_the_path_of_an_unbroken_one(name):
     optimizer, params = optimizer_and_params(name)
     unbroken = train(optimizer, params, SAVED_AT + 8)
