@@ -69,7 +69,7 @@ def both_sides(method, alphas, start, gains, intensities, rho, curvature):
 def test_the_bound_holds_on_phase_retrieval(method, rng, ratio):
     gains, intensities = rng.uniform(0.8, 1, SAMPLES), rng.uniform(0, 20, SAMPLES)
     rho = 2 * np.max(gains**2)
-    alphas = 10 ** rng.uniform(-2, -0.01 if method == "spp" else 0.5, STEPS) / rho
+    alphas = rng.uniform(0.3, 1, STEPS) * 10 ** rng.uniform(-3, 0 if method == "spp" else 0.5) / rho
     with jax.enable_x64():
         slope, bound = both_sides(method, alphas, rng.normal(size=()), gains, intensities, rho, ratio * rho)
         assert slope <= bound * (1 + 1e-9)
