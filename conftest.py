@@ -1,6 +1,7 @@
 """Settings shared by the proofs and the tests."""
 
 import jax
+import pytest
 from hypothesis import HealthCheck, settings
 
 jax.config.update("jax_num_cpu_devices", 4)
@@ -15,3 +16,9 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def nnx():
+    """Flax NNX reads JAX's private names, so it can lag a release: Flax 0.12.12 fails on JAX 0.12.2."""
+    return pytest.importorskip("flax.nnx", exc_type=ImportError)

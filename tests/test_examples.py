@@ -22,7 +22,9 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
-def test_example(example, capsys):
+def test_example(example, capsys, request):
+    if "import nnx" in example.read_text("utf-8"):
+        request.getfixturevalue("nnx")
     runpy.run_path(str(example), run_name="__main__")
     assert capsys.readouterr().out, "an example shows its result"
 
