@@ -6,7 +6,7 @@ import numpy as np
 import optax
 import pytest
 
-from contract.harness import assert_close, feed, noise, parameters, train, update
+from contract.harness import assert_close, feed, is_finite, noise, parameters, train, update
 from contract.registry import every_optimizer, optimizers_with
 
 
@@ -42,6 +42,17 @@ def test_mu_follows_mu_dtype_or_else_the_parameters(make, dtype, mu_dtype):
     updates, state = jax.eval_shape(lambda p: update(optimizer, optimizer.init(p), p), parameters(dtype))
     assert _float_dtypes(state) == ({mu_dtype or dtype}, {"float32"})
     assert updates["w"].dtype == dtype
+
+
+@optimizers_with("mu_dtype")
+@pytest.mark.filterwarnings("error::numpy.exceptions.ComplexWarning")
+@pytest.mark.parametrize("mu_dtype", ["complex64", "float64"])
+def test_a_mu_dtype_wider_than_the_parameters(make, mu_dtype):
+    gradients = np.float32([[1, -2], [1e21, 1], [1, 1]])
+    with jax.enable_x64():
+        updates, state = feed(make(mu_dtype=mu_dtype), np.ones(2, np.float32), gradients)
+    assert_close(updates, feed(make(), jnp.ones(2), gradients)[0])
+    assert is_finite(state)
 
 
 @every_optimizer

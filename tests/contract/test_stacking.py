@@ -4,6 +4,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 from contract.harness import assert_close, feed, noise, parameters, train
@@ -47,6 +48,19 @@ def test_every_spelling_of_the_option_makes_the_same_state(make, option):
     expected = jax.eval_shape(make(stacked_axes=0).init, params)
     assert jax.eval_shape(make(stacked_axes=option).init, params) == expected
     assert jax.eval_shape(make().init, params) != expected
+
+
+@every_stacking_optimizer
+def test_injection_needs_the_option_to_be_static(make):
+    def init(**injection):
+        optimizer = optax.inject_hyperparams(make.factory, **injection)(**make.arguments, stacked_axes=0)
+        return jax.eval_shape(optimizer.init, parameters())
+
+    assert init(static_args="stacked_axes").inner_state == jax.eval_shape(
+        make(stacked_axes=0).init, parameters()
+    )
+    with pytest.raises(TypeError, match="list it in static_args"):
+        init()
 
 
 @every_stacking_optimizer
