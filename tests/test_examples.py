@@ -21,17 +21,22 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+def _skip_if_it_cannot_import(source, request):
+    if "import nnx" in source:
+        request.getfixturevalue("nnx")
+
+
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
 def test_example(example, capsys, request):
-    if "import nnx" in example.read_text("utf-8"):
-        request.getfixturevalue("nnx")
+    _skip_if_it_cannot_import(example.read_text("utf-8"), request)
     runpy.run_path(str(example), run_name="__main__")
     assert capsys.readouterr().out, "an example shows its result"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
-def test_page(page):
+def test_page(page, request):
     text, namespace = page.read_text("utf-8"), {"__name__": "__main__"}
     for block in BLOCK.finditer(text):
+        _skip_if_it_cannot_import(block[1], request)
         padding = "\n" * text.count("\n", 0, block.start(1))  # so that tracebacks give the page's own lines
         exec(compile(padding + block[1], str(page), "exec"), namespace)
