@@ -21,9 +21,7 @@ state = TrainState.create(apply_fn=model.apply, params=model.init(jax.random.key
 
 @jax.jit
 def step(state):
-    loss, grads = jax.value_and_grad(lambda p: jnp.mean((state.apply_fn(p, inputs) - targets) ** 2))(
-        state.params
-    )
+    loss, grads = jax.value_and_grad(lambda p: jnp.mean((state.apply_fn(p, inputs) - targets) ** 2))(state.params)
     return state.apply_gradients(grads=grads), loss
 
 

@@ -11,9 +11,7 @@ WIDTH, DEPTH = 8, 3
 
 class Residual(nnx.Module):
     def __init__(self, key):
-        self.layers = nnx.vmap(lambda key: nnx.Linear(WIDTH, WIDTH, rngs=nnx.Rngs(key)))(
-            jax.random.split(key, DEPTH)
-        )
+        self.layers = nnx.vmap(lambda key: nnx.Linear(WIDTH, WIDTH, rngs=nnx.Rngs(key)))(jax.random.split(key, DEPTH))
 
     def __call__(self, x):
         @nnx.scan(in_axes=(nnx.Carry, 0), out_axes=nnx.Carry)

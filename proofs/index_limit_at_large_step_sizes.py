@@ -29,9 +29,7 @@ def expected_indices(x, features, targets, infima, bounds):
             return (feature @ x - target) ** 2 / 2 + infimum
 
         optimizer, (value, gradient) = method(alpha), jax.value_and_grad(loss)(x)
-        _, state = optimizer.update(
-            gradient, optimizer.init(x), x, value=value, value_fn=loss, lower_bound=bound
-        )
+        _, state = optimizer.update(gradient, optimizer.init(x), x, value=value, value_fn=loss, lower_bound=bound)
         return stam.diagnostics(state).stability_index
 
     def expected(method):

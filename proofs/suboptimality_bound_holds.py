@@ -42,9 +42,7 @@ def losses_and_bounds(method, alphas, start, best, features, targets):
         move, state = optimizer.update(gradient, state, x, value=value, value_fn=value_fn)
         return (x + move, state), (x, stam.diagnostics(state).stability_index)
 
-    paths, indices = jax.vmap(lambda s: jax.lax.scan(step, (start, optimizer.init(start)), s)[1])(
-        EVERY_SEQUENCE
-    )
+    paths, indices = jax.vmap(lambda s: jax.lax.scan(step, (start, optimizer.init(start)), s)[1])(EVERY_SEQUENCE)
     points = paths[:, -1], jnp.average(paths, axis=1, weights=alphas)
     arguments = alphas, indices.mean(axis=0), jnp.linalg.norm(start - best)
     excess = [jax.vmap(loss)(point).mean() - loss(best) for point in points]
@@ -57,8 +55,6 @@ def test_the_bounds_hold_in_exact_expectation(method, rng, offset):
     features, targets = rng.normal(size=(SAMPLES, 2)), rng.normal(size=SAMPLES)
     alphas, best = 10 ** rng.uniform(-2, 2, STEPS), np.linalg.lstsq(features, targets)[0]
     with jax.enable_x64():
-        excess, bounds = losses_and_bounds(
-            method, alphas, best + offset * rng.normal(size=2), best, features, targets
-        )
+        excess, bounds = losses_and_bounds(method, alphas, best + offset * rng.normal(size=2), best, features, targets)
         assert excess[0] <= bounds[0]
         assert excess[1] <= bounds[1]

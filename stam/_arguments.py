@@ -21,9 +21,7 @@ def _checked(name: str, value: Any, allowed: str, holds: Callable[[np.ndarray], 
     if isinstance(value, int | float):
         return value
     # `optax.inject_hyperparams` casts to the parameters' dtype, which may be half precision or complex.
-    return jnp.real(value).astype(
-        real_dtype(value) if jnp.issubdtype(value.dtype, jnp.inexact) else value.dtype
-    )
+    return jnp.real(value).astype(real_dtype(value) if jnp.issubdtype(value.dtype, jnp.inexact) else value.dtype)
 
 
 def _rounding_hint(value: Any) -> str:
@@ -53,9 +51,7 @@ def non_negative_or_schedule(name: str, value: Any) -> Any:
 
 
 def period(name: str, value: Any) -> Any:
-    return _checked(
-        name, value, "a whole number >= 1", lambda x: (x >= 1) & np.isfinite(x) & (x == np.floor(x))
-    )
+    return _checked(name, value, "a whole number >= 1", lambda x: (x >= 1) & np.isfinite(x) & (x == np.floor(x)))
 
 
 def is_zero(value: Any) -> bool:

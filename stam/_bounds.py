@@ -76,9 +76,7 @@ def weakly_convex_bound(
     weights, delta = _history(step_sizes, indices)
     gap, rho = _scalar("initial_gap", initial_gap), _scalar("weak_convexity", weak_convexity)
     curvature = _scalar("envelope_curvature", envelope_curvature)
-    _require(
-        curvature > rho, f"envelope_curvature must exceed weak_convexity={rho}, got {envelope_curvature}."
-    )
+    _require(curvature > rho, f"envelope_curvature must exceed weak_convexity={rho}, got {envelope_curvature}.")
     if exact_model:
         _require(weights * rho < 1, f"With exact_model, step_sizes must be below 1/weak_convexity = 1/{rho}.")
         weights = weights / (1 - weights * rho)
@@ -95,9 +93,7 @@ def _history(step_sizes: Any, indices: Any) -> tuple[Float[Array, " steps"], Flo
     alpha = jax.vmap(step_sizes)(jnp.arange(delta.size)) if callable(step_sizes) else step_sizes
     alpha = _real("step_sizes", alpha)
     if alpha.shape not in ((), delta.shape):
-        raise ValueError(
-            f"step_sizes must be a scalar or have the shape of indices, {delta.shape}, got {alpha.shape}."
-        )
+        raise ValueError(f"step_sizes must be a scalar or have the shape of indices, {delta.shape}, got {alpha.shape}.")
     for extreme in (alpha.min(), alpha.max()):
         _arguments.non_negative("each of step_sizes", extreme)
     _require(jnp.any(alpha > 0), "step_sizes must not all be 0.")

@@ -25,9 +25,7 @@ def weighted_inner_product(left: PyTree, right: PyTree, weight: Array, like: Arr
         if b is not None:
             local = jnp.sum((_own(a).conj() * own_weight.astype(real_dtype(a)) * _own(b)).real)
             sums[_split_axes(local, like, named_axes(names))].append(local.astype(like.dtype))
-    totals = [
-        jax.lax.psum(jnp.sum(jnp.stack(parts)), tuple(sorted(axes, key=str))) for axes, parts in sums.items()
-    ]
+    totals = [jax.lax.psum(jnp.sum(jnp.stack(parts)), tuple(sorted(axes, key=str))) for axes, parts in sums.items()]
     return sum(totals, jnp.zeros_like(like))
 
 

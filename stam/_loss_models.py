@@ -16,9 +16,7 @@ def checked_model(model: str) -> str:
     return model
 
 
-def step_scale(
-    model: str, decrease: Float[Array, "*batch"], gap: Float[Array, "*batch"]
-) -> Float[Array, "*batch"]:
+def step_scale(model: str, decrease: Float[Array, "*batch"], gap: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
     """The factor c in [0, 1] that solves a model's proximal problem (Eq. 1), given q and f − C.
 
     It is 1 for "linear", min(1, (f − C)/q) for "truncated" and 1/(1 + q/(2(f − C))) for "square_root".

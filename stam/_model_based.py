@@ -72,9 +72,7 @@ def model_based(
 
     def init(params: PyTree) -> ModelBasedState:
         dtype = real_dtype(params)
-        return ModelBasedState(
-            inner.init(params), jnp.ones((), dtype), jnp.zeros((), dtype), jnp.zeros((), jnp.int32)
-        )
+        return ModelBasedState(inner.init(params), jnp.ones((), dtype), jnp.zeros((), dtype), jnp.zeros((), jnp.int32))
 
     def update(
         updates: PyTree,
@@ -109,9 +107,7 @@ def model_based(
                 propose, state.inner, finite, lambda: jnp.isfinite(along_gradient(updates, 0 * unit))
             )
             decrease = along_gradient(steps, -1 / unit)
-        scale = jnp.where(
-            finite & ~jnp.isnan(decrease), step_scale(model, decrease, (loss - bound) / unit), 0
-        )
+        scale = jnp.where(finite & ~jnp.isnan(decrease), step_scale(model, decrease, (loss - bound) / unit), 0)
         index = jnp.nan_to_num(unit * stability_index(model, decrease, scale))
 
         # A product rather than a choice, so that a NaN gradient shows even in a step that is skipped.

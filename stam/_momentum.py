@@ -17,9 +17,7 @@ def zero_momentum(params: PyTree, mu_dtype: Any) -> PyTree:
         raise ValueError(f"mu_dtype must be a floating-point or complex dtype, got {dtype}.")
 
     def zeros(leaf: Any) -> Array:
-        return jnp.zeros_like(
-            leaf, dtype if dtype is not None and is_trainable(leaf) else jnp.result_type(leaf)
-        )
+        return jnp.zeros_like(leaf, dtype if dtype is not None and is_trainable(leaf) else jnp.result_type(leaf))
 
     return jax.tree.map(zeros, params)
 
@@ -33,9 +31,7 @@ def gradients_and_momenta(tensors: Tensors, updates: PyTree, mu: PyTree) -> tupl
     ]
     for gradient, momentum in zip(gradients, momenta, strict=True):
         if jnp.iscomplexobj(gradient) and not jnp.iscomplexobj(momentum):
-            raise ValueError(
-                "A complex gradient needs a complex mu_dtype: a real one drops its imaginary part."
-            )
+            raise ValueError("A complex gradient needs a complex mu_dtype: a real one drops its imaginary part.")
     return gradients, momenta
 
 

@@ -85,9 +85,7 @@ def in_working_precision(inner: optax.GradientTransformation) -> optax.GradientT
     """
     inner = optax.with_extra_args_support(inner)
 
-    def update(
-        updates: PyTree, state: PyTree, params: PyTree = None, **extra_args: Any
-    ) -> tuple[PyTree, PyTree]:
+    def update(updates: PyTree, state: PyTree, params: PyTree = None, **extra_args: Any) -> tuple[PyTree, PyTree]:
         wide_params = None if params is None else map_gradients(lambda _, p: widen(p), updates, params)
         like = updates if params is None else params
         gradients = map_gradients(widen, map_gradients(inexact_gradient, updates, like))

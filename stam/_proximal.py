@@ -84,9 +84,7 @@ class _Search(NamedTuple):
     least_slope: Array
 
 
-def _minimise(
-    objective: Callable[[Vector], Array], start: Vector, tolerance: Array, max_steps: Array
-) -> Vector:
+def _minimise(objective: Callable[[Vector], Array], start: Vector, tolerance: Array, max_steps: Array) -> Vector:
     # Where ψ is flat to within `noise`, the line search goes by slopes, which stay accurate far longer.
     noise = float(jnp.finfo(tolerance.dtype).eps) ** 0.5
     solver = optax.lbfgs(

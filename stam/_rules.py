@@ -18,9 +18,7 @@ def moving_average(
     return average * decay + sample * (1 - decay)
 
 
-def residual(
-    gradient: Inexact[Array, "*shape"], momentum: Inexact[Array, "*shape"]
-) -> Inexact[Array, "*shape"]:
+def residual(gradient: Inexact[Array, "*shape"], momentum: Inexact[Array, "*shape"]) -> Inexact[Array, "*shape"]:
     """The part of the gradient that the previous momentum did not predict (Eq. 2)."""
     return gradient - momentum
 
@@ -42,16 +40,12 @@ def variance_proxy(
     return variance / (tau * tau + RATIO_EPS), variance, tau
 
 
-def moment_proxy(
-    mean: Inexact[Array, "*stack"], mean_square: Float[Array, "*stack"]
-) -> Float[Array, "*stack"]:
+def moment_proxy(mean: Inexact[Array, "*stack"], mean_square: Float[Array, "*stack"]) -> Float[Array, "*stack"]:
     """STAMLite's ratio z in [0, 1], from bias-corrected averages of mean(g) and mean(g²) (Eq. 9)."""
     return jnp.maximum(mean_square - squared_magnitude(mean), 0) / (mean_square + RATIO_EPS)
 
 
-def adaptive_beta(
-    ratio: Float[Array, "*stack"], base: ScalarLike, strength: ScalarLike
-) -> Float[Array, "*stack"]:
+def adaptive_beta(ratio: Float[Array, "*stack"], base: ScalarLike, strength: ScalarLike) -> Float[Array, "*stack"]:
     """Momentum coefficient for a variance ratio (Eq. 6-7); lies in [base * (1 - strength), base]."""
     signal = 1 - 1 / (1 + ratio)  # z / (1 + z), in a form that also holds at z = ∞
     return (1 - signal * strength) * base

@@ -59,9 +59,7 @@ def spp(
 
     def init(params: PyTree) -> SppState:
         dtype = real_dtype(params)
-        return SppState(
-            rate.init(params), jnp.zeros((), dtype), jnp.zeros((), dtype), jnp.zeros((), jnp.int32)
-        )
+        return SppState(rate.init(params), jnp.zeros((), dtype), jnp.zeros((), dtype), jnp.zeros((), jnp.int32))
 
     def update(
         updates: PyTree,

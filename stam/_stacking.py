@@ -34,9 +34,7 @@ def axis_names_per_tensor(option: Any, tree: PyTree) -> list[Any]:
     return [choice for choice, _, _ in _per_tensor("axis_name", option, tree, _is_names)]
 
 
-def _per_tensor(
-    name: str, option: Any, tree: PyTree, is_choice: Callable[[Any], bool]
-) -> list[tuple[Any, Any, str]]:
+def _per_tensor(name: str, option: Any, tree: PyTree, is_choice: Callable[[Any], bool]) -> list[tuple[Any, Any, str]]:
     """Each trainable leaf's choice, with the leaf and its path, from a prefix of `tree` or a function."""
     if not jax.tree.leaves(tree):  # as under `optax.tree_map_params`, whose placeholder matches no option
         return []

@@ -106,9 +106,7 @@ def _step(
 
     # |g − m| is written as |m − g| so that each sum has a residual of its own, which XLA fuses into it.
     # A shared one is stored in full, and that doubles the step's time.
-    mean_square = tensors.mean(
-        [squared_magnitude(r) for r in map(residual, gradients, momenta)], state.variance
-    )
+    mean_square = tensors.mean([squared_magnitude(r) for r in map(residual, gradients, momenta)], state.variance)
     mean_abs = tensors.mean([jnp.abs(r) for r in map(residual, momenta, gradients)], state.tau)
 
     def adapt(variance: Any, tau: Any, mean_square: Any, mean_abs: Any, ceiling: Any) -> tuple[Any, ...]:

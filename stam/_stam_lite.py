@@ -92,17 +92,13 @@ def _step(
     # A saturated counter would otherwise hold β for good.
     refresh = (state.count % settings.refresh_every == 0) | (count == state.count)
 
-    def adapt(
-        mean: Any, mean_square: Any, held: Any, sample: Any, square: Any, ceiling: Any
-    ) -> tuple[Any, ...]:
+    def adapt(mean: Any, mean_square: Any, held: Any, sample: Any, square: Any, ceiling: Any) -> tuple[Any, ...]:
         # When the sum of squares saturates, so must the gradient, or the step would outgrow its denominator.
         saturated = square > ceiling
         limit = jnp.where(saturated, jnp.sqrt(ceiling), jnp.inf)
         mean = moving_average(mean, jnp.where(saturated, 0, sample), settings.b2)
         mean_square = moving_average(mean_square, jnp.minimum(square, ceiling), settings.b2)
-        fresh = adaptive_beta(
-            moment_proxy(mean / filled, mean_square / filled), settings.b1, settings.adapt_strength
-        )
+        fresh = adaptive_beta(moment_proxy(mean / filled, mean_square / filled), settings.b1, settings.adapt_strength)
         scale = 1 / (root(mean_square / filled + settings.eps_root) + settings.eps)
         return mean, mean_square, jnp.where(refresh, fresh, held), scale, limit
 
@@ -119,9 +115,7 @@ def _step(
     estimates, mu, product = advance_momentum(
         tensors, state.mu, gradients, beta1, state.beta1_product, settings.nesterov
     )
-    directions = [
-        estimate * factor for estimate, factor in zip(estimates, tensors.spread(scale), strict=True)
-    ]
+    directions = [estimate * factor for estimate, factor in zip(estimates, tensors.spread(scale), strict=True)]
     new_state = ScaleByStamLiteState(count, mu, mean, mean_square, beta1, product)
     return tensors.put(directions, updates), optax.tree.cast_like(new_state, state)
 

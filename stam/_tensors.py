@@ -49,15 +49,11 @@ def _split(statistic: PerTensor, count: int) -> list[Array]:
     return [blocks[str(position)] if str(position) in blocks else next(pooled) for position in range(count)]
 
 
-def map_statistics(
-    function: Callable[..., tuple[Array, ...]], *statistics: PerTensor
-) -> tuple[PerTensor, ...]:
+def map_statistics(function: Callable[..., tuple[Array, ...]], *statistics: PerTensor) -> tuple[PerTensor, ...]:
     """Apply scalar algebra with several results to every tensor at once."""
     blocks = [_blocks(statistic) for statistic in statistics]
     results = [function(*(block[name] for block in blocks)) for name in blocks[0]]
-    return tuple(
-        _from_blocks(dict(zip(blocks[0], values, strict=True))) for values in zip(*results, strict=True)
-    )
+    return tuple(_from_blocks(dict(zip(blocks[0], values, strict=True))) for values in zip(*results, strict=True))
 
 
 def as_tree(statistic: PerTensor, like: PyTree) -> PyTree:
@@ -147,9 +143,7 @@ class Tensors:
         values = _split(statistic, len(self._leaves))
         return [
             (jnp.expand_dims(value, reduced) if stacked else value).astype(real_dtype(leaf))
-            for value, leaf, stacked, reduced in zip(
-                values, self._leaves, self._stacked, self._reduced, strict=True
-            )
+            for value, leaf, stacked, reduced in zip(values, self._leaves, self._stacked, self._reduced, strict=True)
         ]
 
     def _pooled_length(self) -> int:

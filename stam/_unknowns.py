@@ -39,11 +39,7 @@ class Unknowns:
     def zeros(self) -> Vector:
         def zero(leaf: Any, axes: tuple[Any, ...]) -> Array:
             dtype = working_dtype((leaf, self._like))
-            return (
-                jnp.zeros((jax.lax.axis_size(axes), *leaf.shape), dtype)
-                if axes
-                else jnp.zeros_like(leaf, dtype)
-            )
+            return jnp.zeros((jax.lax.axis_size(axes), *leaf.shape), dtype) if axes else jnp.zeros_like(leaf, dtype)
 
         return [zero(self._leaves[position], axes) for position, axes in self._shard_axes.items()]
 
@@ -61,8 +57,6 @@ class Unknowns:
 
     def _own(self, step: Vector) -> dict[int, Array]:
         return {
-            position: (leaf[jax.lax.axis_index(axes)] if axes else leaf).astype(
-                working_dtype(self._leaves[position])
-            )
+            position: (leaf[jax.lax.axis_index(axes)] if axes else leaf).astype(working_dtype(self._leaves[position]))
             for (position, axes), leaf in zip(self._shard_axes.items(), step, strict=True)
         }

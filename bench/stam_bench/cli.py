@@ -49,15 +49,9 @@ def run(
         ),
     ] = None,
     optimizers: Annotated[str | None, typer.Option(help="Names from 'list', separated by commas.")] = None,
-    seeds: Annotated[
-        int | None, typer.Option(min=1, max=_MAX_SEEDS, help="How many, counted from 0.")
-    ] = None,
-    quick: Annotated[
-        bool, typer.Option("--quick", help="Small sizes and two seeds, marked as such.")
-    ] = False,
-    data_dir: Annotated[
-        Path | None, typer.Option(help="Read data sets from here, and download nothing.")
-    ] = None,
+    seeds: Annotated[int | None, typer.Option(min=1, max=_MAX_SEEDS, help="How many, counted from 0.")] = None,
+    quick: Annotated[bool, typer.Option("--quick", help="Small sizes and two seeds, marked as such.")] = False,
+    data_dir: Annotated[Path | None, typer.Option(help="Read data sets from here, and download nothing.")] = None,
 ) -> None:
     """Run experiments and write the report. The same command resumes where it stopped."""
     from stam_bench import jobs
@@ -77,12 +71,8 @@ def report(directory: Annotated[Path, typer.Argument(metavar="DIR")] = _DEFAULT_
 
 @app.command()
 def speed(
-    trees: Annotated[
-        str | None, typer.Option(help="Some of transformer, convolutional, table, many-leaves.")
-    ] = None,
-    parameters: Annotated[
-        int, typer.Option(min=1000, max=_MAX_PARAMETERS, help="The size of each tree.")
-    ] = 12_000_000,
+    trees: Annotated[str | None, typer.Option(help="Some of transformer, convolutional, table, many-leaves.")] = None,
+    parameters: Annotated[int, typer.Option(min=1000, max=_MAX_PARAMETERS, help="The size of each tree.")] = 12_000_000,
     rounds: Annotated[int, typer.Option(min=1, max=10_000, help="Timed steps per optimizer.")] = 25,
 ) -> None:
     """Time a jitted, donated step beside Optax and, if it is installed, stam-optimizer."""

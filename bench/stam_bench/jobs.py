@@ -33,10 +33,7 @@ def _chosen(text: str, known: Iterable[str], kind: str) -> tuple[str, ...]:
 def main_job(out: Path) -> None:
     optimizers = (*PAPER_SEVEN, "adamw", "lion")
     _carry_out(
-        {
-            name: Request(out, Inputs(), optimizers, published.SEEDS[name])
-            for name in ("phase5", "phase9", "phase10")
-        }
+        {name: Request(out, Inputs(), optimizers, published.SEEDS[name]) for name in ("phase5", "phase9", "phase10")}
     )
 
 
@@ -62,9 +59,7 @@ def _carry_out(requests: dict[str, Request]) -> None:
                 for reason in carry_out(EXPERIMENTS[name], request, console).values():
                     gaps[f"{name}: {reason}"] = None
     except KeyboardInterrupt:
-        console.print(
-            f"Interrupted. Finished runs are in {out}, and the same command resumes.", soft_wrap=True
-        )
+        console.print(f"Interrupted. Finished runs are in {out}, and the same command resumes.", soft_wrap=True)
         raise
     if AGGREGATE in requests or (out / AGGREGATE).exists():
         _store_aggregate(out)
@@ -76,14 +71,10 @@ def _carry_out(requests: dict[str, Request]) -> None:
 def _store_aggregate(out: Path) -> None:
     stored = load_all(out)
     if not (phases := aggregate.scored(stored)):
-        raise BenchError(
-            f"{AGGREGATE} sums up the scored phases, and {out} holds none. Run some first, or run all."
-        )
+        raise BenchError(f"{AGGREGATE} sums up the scored phases, and {out} holds none. Run some first, or run all.")
     runs = pd.concat(phase.runs.assign(variant=phase.name + "/" + phase.runs["variant"]) for phase in phases)
     settings = {"experiment": AGGREGATE, "quick": phases[0].quick, "variants": [], "grid": {}, "metric": None}
-    write_settings(
-        out / AGGREGATE, settings | {"tasks": {}, "gaps": {}, "environments": [provenance.environment()]}
-    )
+    write_settings(out / AGGREGATE, settings | {"tasks": {}, "gaps": {}, "environments": [provenance.environment()]})
     write_table(out / AGGREGATE, runs[[*runs.columns.drop("status"), "status"]])
     summary = aggregate.summary(stored).assign(size=size_label(phases[0].quick))
     write_whole(out / AGGREGATE / "summary.csv", summary.to_csv(index=False, lineterminator="\n"))

@@ -53,16 +53,12 @@ OPTIMIZERS: dict[str, Contestant] = {
         "STAM, β₁ = 0.81", partial(stam.stam, b1=0.81, adapt_strength=0.0), _DECAYED_FIXED_B1
     ),
     "adamw_b08": Contestant("AdamW, β₁ = 0.8", partial(optax.adamw, b1=0.8), _DECAYED_FIXED_B1),
-    "stam_lite_fixed": Contestant(
-        "STAMLite, β₁ = 0.9", partial(stam.stam_lite, adapt_strength=0.0), _DECAYED_FIXED_B1
-    ),
+    "stam_lite_fixed": Contestant("STAMLite, β₁ = 0.9", partial(stam.stam_lite, adapt_strength=0.0), _DECAYED_FIXED_B1),
     "stam_lite_const_beta": Contestant(
         "STAMLite, β₁ = 0.81", partial(stam.stam_lite, b1=0.81, adapt_strength=0.0), _DECAYED_FIXED_B1
     ),
     "sgd": Contestant("SGD", _sgd),
-    "sgd_warmup": Contestant(
-        "SGD, warm-up", lambda learning_rate: _sgd(_warm_up(learning_rate)), schedule=_warm_up
-    ),
+    "sgd_warmup": Contestant("SGD, warm-up", lambda learning_rate: _sgd(_warm_up(learning_rate)), schedule=_warm_up),
     "sps": Contestant("SPS", stam.sps),
     "sps_loose": Contestant("SPS, bound −2", partial(stam.sps, lower_bound=-2.0)),
     "ngn": Contestant("NGN", stam.ngn),

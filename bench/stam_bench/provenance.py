@@ -39,8 +39,7 @@ def numerics() -> dict[str, Any]:
 def environment() -> dict[str, Any]:
     packages = ("stam-jax", "jax", "jaxlib", "optax", "equinox", "numpy")
     return {
-        "versions": {"python": platform.python_version()}
-        | {name: metadata.version(name) for name in packages},
+        "versions": {"python": platform.python_version()} | {name: metadata.version(name) for name in packages},
         "machine": {
             "system": platform.system(),
             "architecture": platform.machine(),

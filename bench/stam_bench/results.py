@@ -99,9 +99,7 @@ def load_all(directory: Path) -> dict[str, Results]:
 
 def load(folder: Path) -> Results:
     path = folder / RUNS_FILE
-    return Results(
-        folder, _read_settings(folder / SETTINGS_FILE), _read_runs(path) if path.exists() else empty_runs()
-    )
+    return Results(folder, _read_settings(folder / SETTINGS_FILE), _read_runs(path) if path.exists() else empty_runs())
 
 
 def empty_runs() -> Any:
@@ -116,14 +114,10 @@ def _read_settings(path: Path) -> dict[str, Any]:
             raise BenchError(
                 f"{path} has format version {version}; this release reads {FORMAT_VERSION}. Upgrade stam-jax."
             )
-        if missing := {"quick", "grid", "variants", "tasks", "gaps", "metric", "environments"} - set(
-            settings
-        ):
+        if missing := {"quick", "grid", "variants", "tasks", "gaps", "metric", "environments"} - set(settings):
             raise KeyError(*sorted(missing))
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise BenchError(
-            f"{path} is missing or damaged ({error!r}), so the runs beside it cannot be used."
-        ) from None
+        raise BenchError(f"{path} is missing or damaged ({error!r}), so the runs beside it cannot be used.") from None
     return settings
 
 

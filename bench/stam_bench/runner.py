@@ -30,7 +30,6 @@ _MAPPED_OPERATIONS = 10**7
 
 
 class _TaskPrograms(NamedTuple):
-    start: Callable[..., Any]
     gradient: Callable[..., Any]
     evaluate: Callable[..., Any]
 
@@ -38,10 +37,6 @@ class _TaskPrograms(NamedTuple):
 @functools.lru_cache(maxsize=4)
 def _task_programs(skeleton: Task) -> _TaskPrograms:
     """Compiled for a task without its arrays, which are arguments rather than constants."""
-
-    def start(arrays: Task, seed: Array) -> tuple[PyTree, PyTree]:
-        task = eqx.combine(arrays, skeleton)
-        return task.architecture(seed), task.data(seed)
 
     def gradient(arrays: Task, step: Array, model: PyTree, data: PyTree) -> tuple[Array, PyTree]:
         task = eqx.combine(arrays, skeleton)
@@ -52,7 +47,6 @@ def _task_programs(skeleton: Task) -> _TaskPrograms:
         return eqx.combine(arrays, skeleton).evaluate(model, data, part)
 
     return _TaskPrograms(
-        jax.jit(jax.vmap(start, (None, 0))),
         jax.jit(jax.vmap(gradient, (None, None, 0, 0))),
         jax.jit(jax.vmap(evaluate, (None, None, 0, 0))),
     )
@@ -127,6 +121,12 @@ def train(task: Task, runs: Sequence[Run], advance: Callable[[float], None]) -> 
         yield [(run, outcome) for group, outcome in zip(chunk, outcomes, strict=False) for run in group]
 
 
+def _start(task: Task, seeds: Sequence[int]) -> tuple[PyTree, PyTree]:
+    """Each lane's model and data. Not under `jit`: random draws compile slowly, and this way tasks share them."""
+    starts = {seed: (task.architecture(jnp.int32(seed)), task.data(jnp.int32(seed))) for seed in set(seeds)}
+    return jax.tree.map(lambda *lanes: jax.device_put(np.stack(lanes)), *(starts[seed] for seed in seeds))
+
+
 def _train_lanes(task: Task, runs: Sequence[Run], tick: Callable[[], None]) -> list[Outcome]:
     name = runs[0].optimizer
     calls_loss = OPTIMIZERS[name].calls_loss
@@ -134,11 +134,9 @@ def _train_lanes(task: Task, runs: Sequence[Run], tick: Callable[[], None]) -> l
     arrays = jax.device_put(arrays)
     programs = _task_programs(skeleton)
     init, update = _optimizer_programs(name, skeleton if calls_loss else None)
-    setting = {
-        key: jnp.array([getattr(run, key) for run in runs], jnp.float32) for key, _ in _setting(runs[0])
-    }
+    setting = {key: jnp.array([getattr(run, key) for run in runs], jnp.float32) for key, _ in _setting(runs[0])}
 
-    model, data = programs.start(arrays, np.array([run.seed for run in runs], np.int32))
+    model, data = _start(task, [run.seed for run in runs])
     initial, state = _flatten(model), init(setting, model)
     traces = []
     for step in np.arange(task.steps, dtype=np.int32):
@@ -152,9 +150,7 @@ def _train_lanes(task: Task, runs: Sequence[Run], tick: Callable[[], None]) -> l
 
     parts = np.arange(task.evaluation_parts, dtype=np.int32)
     evaluations = [jax.device_get(programs.evaluate(arrays, part, model, data)) for part in parts]
-    scores = {
-        key: np.mean([part[key] for part in evaluations], axis=0, dtype=float) for key in evaluations[0]
-    }
+    scores = {key: np.mean([part[key] for part in evaluations], axis=0, dtype=float) for key in evaluations[0]}
     with np.errstate(invalid="ignore"):
         scores["distance"] = np.linalg.norm(np.subtract(_flatten(model), initial, dtype=float), axis=1)
     curves = {key: np.stack([trace[key] for trace in traces], axis=1) for key in traces[0]}

@@ -41,9 +41,7 @@ def carry_out(experiment: Experiment, request: Request, console: Console) -> dic
     with Store.open(request.out / experiment.name, protocol(experiment, quick)) as store:
         jobs, gaps, total = [], {}, 0
         for variant, build in experiment.variants.items():
-            wanted = [
-                experiment.runs(variant, name, seeds) for name in request.optimizers or experiment.optimizers
-            ]
+            wanted = [experiment.runs(variant, name, seeds) for name in request.optimizers or experiment.optimizers]
             pending = [left for runs in wanted if (left := [run for run in runs if run not in store.done])]
             try:
                 task = build(request.inputs)

@@ -59,9 +59,7 @@ def _optimizers() -> dict[str, optax.GradientTransformation]:
     }
     if has_authors_package():
         package = importlib.import_module("stam_optimizer")
-        optimizers |= {
-            name: getattr(package, ours)(1e-3, weight_decay=1e-4) for ours, name in _AUTHORS.items()
-        }
+        optimizers |= {name: getattr(package, ours)(1e-3, weight_decay=1e-4) for ours, name in _AUTHORS.items()}
     return optimizers | {
         "optax.polyak_sgd": optax.polyak_sgd(1e-3),
         "sps": stam.sps(1e-3),
@@ -72,9 +70,7 @@ def _optimizers() -> dict[str, optax.GradientTransformation]:
 def time_tree(shapes: Shapes, rounds: int) -> list[dict[str, str]]:
     """A row per optimizer. They take turns, so that a change in the machine's load reaches them all alike."""
     random = np.random.default_rng(0)
-    params, grads = (
-        jax.device_put([random.standard_normal(shape, np.float32) for shape in shapes]) for _ in range(2)
-    )
+    params, grads = (jax.device_put([random.standard_normal(shape, np.float32) for shape in shapes]) for _ in range(2))
     steppers = {name: Stepper(optimizer, params, grads) for name, optimizer in _optimizers().items()}
     samples: dict[str, list[float]] = {name: [] for name in steppers}
     for _ in range(rounds):
@@ -87,9 +83,7 @@ def time_tree(shapes: Shapes, rounds: int) -> list[dict[str, str]]:
             "Optimizer": name,
             "Step, ms": f"{seconds[name] * 1e3:.2f}",
             "÷ AdamW": f"{seconds[name] / seconds['optax.adamw']:.2f}",
-            "Speed-up on peer": f"{seconds[_PEERS[name]] / seconds[name]:.2f}×"
-            if _PEERS.get(name) in seconds
-            else "",
+            "Speed-up on peer": f"{seconds[_PEERS[name]] / seconds[name]:.2f}×" if _PEERS.get(name) in seconds else "",
             "State": f"{stepper.state_bytes / size:.2f}×",
             "Temporaries": f"{stepper.temporary_bytes / size:.3f}×",
             "Compile, s": f"{stepper.compile_seconds:.1f}",

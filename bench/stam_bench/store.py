@@ -108,9 +108,7 @@ class Store:
             self._columns = [*(column for column in self._columns if column != "status"), *added, "status"]
             write_table(self._folder, results.load(self._folder).runs.reindex(columns=self._columns))
         with (self._folder / RUNS_FILE).open("a", encoding="utf-8", newline="") as file:
-            file.write(
-                rows.reindex(columns=self._columns).to_csv(header=False, index=False, lineterminator="\n")
-            )
+            file.write(rows.reindex(columns=self._columns).to_csv(header=False, index=False, lineterminator="\n"))
         self.done.update(run for run, _ in finished)
 
     def _has(self, variant: str) -> bool:

@@ -30,9 +30,7 @@ class Stepper:
         self._inputs = grads, jax.device_put(np.float32(1))
         self.state_bytes = tree_bytes(self._state)
         started = time.perf_counter()
-        self._step = (
-            jax.jit(step, donate_argnums=(0, 1)).lower(self.params, self._state, *self._inputs).compile()
-        )
+        self._step = jax.jit(step, donate_argnums=(0, 1)).lower(self.params, self._state, *self._inputs).compile()
         self.compile_seconds = time.perf_counter() - started
         memory: Any = self._step.memory_analysis()
         self.temporary_bytes: int = memory.temp_size_in_bytes

@@ -19,9 +19,7 @@ class Linear(eqx.Module):
         self, inputs: int, outputs: int, std: float | None = None, use_bias: bool = True, *, key: PRNGKeyArray
     ) -> None:
         self.bias = jnp.zeros(outputs) if use_bias else None
-        self.weight = jax.random.normal(key, (inputs, outputs)) * (
-            math.sqrt(2 / inputs) if std is None else std
-        )
+        self.weight = jax.random.normal(key, (inputs, outputs)) * (math.sqrt(2 / inputs) if std is None else std)
 
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
         return x @ self.weight if self.bias is None else x @ self.weight + self.bias

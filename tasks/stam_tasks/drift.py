@@ -1,15 +1,16 @@
 """Streams of images whose distribution really changes, once in every period."""
 
-import abc
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.ndimage import map_coordinates
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, Float, Int, PyTree
 
 from stam_tasks.examples import Examples
 from stam_tasks.task import Batch, Seed, Step, Task
+
+Labels = Int[Array, "steps batch"]
+Images = Float[Array, "batch side side"]
 
 
 class Drift(Task):
@@ -29,27 +30,27 @@ class Drift(Task):
     window: int = 10
 
     def data(self, seed: Seed) -> PyTree:
-        return self.examples(seed).train, jax.random.split(jax.random.PRNGKey(seed + 17000), 3)
+        rows_key, change_key = jax.random.split(jax.random.PRNGKey(seed + 17000))
+        examples = self.examples(seed).train
+        rows = jax.random.randint(rows_key, (self.steps, self.batch_size), 0, len(examples.inputs))
+        return examples.inputs, rows, self.relabel(jnp.asarray(examples.targets)[rows], change_key)
 
     def batch(self, data: PyTree, step: Step) -> Batch:
-        examples, (rows_key, period_key, step_key) = data
-        rows = jax.random.randint(
-            jax.random.fold_in(rows_key, step), (self.batch_size,), 0, len(examples.inputs)
-        )
-        batch = Batch(examples.inputs[rows], examples.targets[rows])
-        keys = jax.random.fold_in(period_key, step // self.period), jax.random.fold_in(step_key, step)
-        return self.change(batch, step, *keys)
+        images, rows, labels = data
+        return Batch(self.transform(images[rows[step]], step), labels[step])
 
-    @abc.abstractmethod
-    def change(self, batch: Batch, step: Step, period_key: Array, step_key: Array) -> Batch:
-        """The batch as the stream shows it at this step."""
+    def relabel(self, labels: Labels, key: Array) -> Labels:
+        """The labels as the stream shows them."""
+        return labels
+
+    def transform(self, images: Images, step: Step) -> Images:
+        """The images as the stream shows them at this step."""
+        return images
 
     def summarise(self, losses: np.ndarray) -> dict[str, float]:
         def recovery(start: int) -> int:
             after = losses[start + self.transition : start + self.period]
-            recovered = (
-                np.lib.stride_tricks.sliding_window_view(after, self.window).mean(-1) < self.recovered_loss
-            )
+            recovered = np.lib.stride_tricks.sliding_window_view(after, self.window).mean(-1) < self.recovered_loss
             return int(recovered.argmax()) if recovered.any() else len(after)
 
         recoveries = [recovery(start) for start in range(self.period, self.steps, self.period)]
@@ -60,23 +61,23 @@ class Drift(Task):
 class PermutedLabels(Drift):
     """Each period has its own permutation of the labels."""
 
-    def change(self, batch: Batch, step: Step, period_key: Array, step_key: Array) -> Batch:
-        return Batch(batch.inputs, jax.random.permutation(period_key, self.classes)[batch.targets])
+    def relabel(self, labels: Labels, key: Array) -> Labels:
+        classes = jnp.tile(jnp.arange(self.classes), (-(-self.steps // self.period), 1))
+        permutations = jax.random.permutation(key, classes, axis=1, independent=True)
+        return permutations[jnp.arange(self.steps)[:, None] // self.period, labels]
 
 
 class RotatingInputs(Drift):
     """The images turn a further quarter of a circle, evenly over each transition."""
 
-    def change(self, batch: Batch, step: Step, period_key: Array, step_key: Array) -> Batch:
+    def transform(self, images: Images, step: Step) -> Images:
         turns = step // self.period - 1 + jnp.minimum(step % self.period / self.transition, 1)
         angle = jnp.maximum(turns, 0) * jnp.pi / 2
-        centre = (batch.inputs.shape[-1] - 1) / 2
-        row, column = jnp.indices(batch.inputs.shape[1:]) - centre
+        centre = (images.shape[-1] - 1) / 2
+        row, column = jnp.indices(images.shape[1:]) - centre
         cos, sin = jnp.cos(angle), jnp.sin(angle)
         source = [centre + cos * row - sin * column, centre + sin * row + cos * column]
-        return Batch(
-            jax.vmap(lambda image: map_coordinates(image, source, order=1))(batch.inputs), batch.targets
-        )
+        return jax.vmap(lambda image: map_coordinates(image, source, order=1))(images)
 
 
 class NoiseBursts(Drift):
@@ -84,9 +85,9 @@ class NoiseBursts(Drift):
 
     noisy_share: float = 0.8
 
-    def change(self, batch: Batch, step: Step, period_key: Array, step_key: Array) -> Batch:
-        which_key, label_key = jax.random.split(step_key)
+    def relabel(self, labels: Labels, key: Array) -> Labels:
+        which_key, label_key = jax.random.split(key)
+        step = jnp.arange(self.steps)[:, None]
         bursting = (step >= self.period) & (step % self.period < self.transition)
-        noisy = bursting & jax.random.bernoulli(which_key, self.noisy_share, batch.targets.shape)
-        labels = jax.random.randint(label_key, batch.targets.shape, 0, self.classes)
-        return Batch(batch.inputs, jnp.where(noisy, labels, batch.targets))
+        noisy = bursting & jax.random.bernoulli(which_key, self.noisy_share, labels.shape)
+        return jnp.where(noisy, jax.random.randint(label_key, labels.shape, 0, self.classes), labels)

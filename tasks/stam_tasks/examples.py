@@ -65,6 +65,4 @@ class Regression(Examples):
         if self.column_norm is not None:
             inputs *= self.column_norm / jnp.linalg.norm(inputs, axis=0)
         weights = jax.random.normal(keys[1], (self.features, 1))
-        return Split(
-            Batch(inputs, inputs @ weights + self.noise * jax.random.normal(keys[2], (self.size, 1)))
-        )
+        return Split(Batch(inputs, inputs @ weights + self.noise * jax.random.normal(keys[2], (self.size, 1))))

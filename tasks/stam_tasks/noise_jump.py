@@ -15,7 +15,7 @@ class NoiseJump(Task):
     jump_step: int
     noise: float = 0.5
     factor: float = 10.0
-    batch_size: int = 32
+    batch_size: int = 16
 
     def data(self, seed: Seed) -> tuple[Array, Array]:
         teacher_key, stream_key = jax.random.split(jax.random.PRNGKey(seed + 18000))
@@ -26,6 +26,4 @@ class NoiseJump(Task):
         input_key, noise_key = jax.random.split(jax.random.fold_in(stream_key, step))
         inputs = jax.random.normal(input_key, (self.batch_size, self.features))
         std = self.noise * jnp.where(step >= self.jump_step, self.factor, 1.0)
-        return Batch(
-            inputs, inputs @ teacher + std * jax.random.normal(noise_key, (self.batch_size, self.outputs))
-        )
+        return Batch(inputs, inputs @ teacher + std * jax.random.normal(noise_key, (self.batch_size, self.outputs)))

@@ -21,9 +21,7 @@ class Shock(eqx.Module):
 
     def __call__(self, batch: Batch, step: Step) -> Batch:
         struck = jnp.any(jnp.array(self.steps) == step)
-        targets = (
-            batch.targets if self.rotate_classes is None else (batch.targets + struck) % self.rotate_classes
-        )
+        targets = batch.targets if self.rotate_classes is None else (batch.targets + struck) % self.rotate_classes
         return Batch(batch.inputs + struck * self.offset, targets)
 
 

@@ -1,6 +1,7 @@
 """What every task provides, and the pieces that several share."""
 
 import abc
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -71,6 +72,7 @@ class Task(eqx.Module):
         return {"final_loss": float(losses[-1])}
 
 
+@functools.partial(jax.jit, static_argnames="length")
 def key_chain(seed: Seed, length: int) -> Array:
     """The successive `sub`s of `key, sub = split(key)`, starting from `PRNGKey(seed)`."""
 

@@ -112,9 +112,7 @@ def test_scaling_the_loss_against_the_rate_keeps_the_path(make, scale):
 
 def _one_step(optimizer):
     params = parameters()
-    return jax.jit(
-        lambda: optimizer.update(gradient(params), optimizer.init(params), params, value=loss(params))
-    )()
+    return jax.jit(lambda: optimizer.update(gradient(params), optimizer.init(params), params, value=loss(params)))()
 
 
 @pytest.mark.parametrize("model", ["truncated", "square_root"])

@@ -31,10 +31,7 @@ def _train_shards(optimizer, specs=SPECS, check_vma=True):
         return optax.apply_updates(shards, updates), state
 
     with jax.set_mesh(mesh):
-        params = {
-            name: jax.device_put(leaf, NamedSharding(mesh, specs[name]))
-            for name, leaf in parameters().items()
-        }
+        params = {name: jax.device_put(leaf, NamedSharding(mesh, specs[name])) for name, leaf in parameters().items()}
         carry = (params, optimizer.init(params))
         layout = jax.tree.map(lambda leaf: jax.typeof(leaf).sharding.spec, carry)
         run = jax.shard_map(
@@ -78,8 +75,6 @@ def test_an_axis_that_splits_one_leaf_into_layers_and_another_into_parts(make):
 @optimizers_with("stacked_axes")
 def test_stacked_state_cannot_be_made_from_shards(make):
     init = jax.shard_map(make(stacked_axes=ROWS).init, mesh=_mesh(), in_specs=(SPECS,), out_specs=P())
-    params = jax.device_put(
-        parameters(), {name: NamedSharding(_mesh(), spec) for name, spec in SPECS.items()}
-    )
+    params = jax.device_put(parameters(), {name: NamedSharding(_mesh(), spec) for name, spec in SPECS.items()})
     with pytest.raises(ValueError, match="call init outside shard_map"):
         jax.eval_shape(init, params)

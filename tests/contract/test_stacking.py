@@ -56,9 +56,7 @@ def test_injection_needs_the_option_to_be_static(make):
         optimizer = optax.inject_hyperparams(make.factory, **injection)(**make.arguments, stacked_axes=0)
         return jax.eval_shape(optimizer.init, parameters())
 
-    assert init(static_args="stacked_axes").inner_state == jax.eval_shape(
-        make(stacked_axes=0).init, parameters()
-    )
+    assert init(static_args="stacked_axes").inner_state == jax.eval_shape(make(stacked_axes=0).init, parameters())
     with pytest.raises(TypeError, match="list it in static_args"):
         init()
 

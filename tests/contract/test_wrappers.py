@@ -35,9 +35,7 @@ def _partition(optimizer):
 
 
 def _masked(optimizer):
-    return optax.chain(
-        optax.masked(optimizer, {"w": True, "b": False}), optax.freeze({"w": False, "b": True})
-    )
+    return optax.chain(optax.masked(optimizer, {"w": True, "b": False}), optax.freeze({"w": False, "b": True}))
 
 
 @every_optimizer

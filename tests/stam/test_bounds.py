@@ -12,17 +12,13 @@ def as_printed(alpha, delta, distance):
         return alpha[k:] @ delta[k:] / alpha[k:].sum()
 
     average = distance**2 / (2 * alpha.sum()) + mean_from(0)
-    return average, average + sum(
-        alpha[k] / alpha[k + 1 :].sum() * mean_from(k) for k in range(len(alpha) - 1)
-    )
+    return average, average + sum(alpha[k] / alpha[k + 1 :].sum() * mean_from(k) for k in range(len(alpha) - 1))
 
 
 @pytest.mark.parametrize("steps", [1, 40])
 def test_the_bounds_are_the_printed_sums(steps):
     alpha, delta = np.random.default_rng(0).lognormal(size=(2, steps))
-    bounds = [
-        jax.jit(bound)(alpha, delta, 3.0) for bound in (stam.average_iterate_bound, stam.suboptimality_bound)
-    ]
+    bounds = [jax.jit(bound)(alpha, delta, 3.0) for bound in (stam.average_iterate_bound, stam.suboptimality_bound)]
     np.testing.assert_allclose(bounds, as_printed(alpha, delta, 3.0), rtol=1e-5)
 
 
@@ -55,9 +51,7 @@ def test_a_diverged_run_has_no_finite_bound():
 def test_the_weakly_convex_bound_weights_the_exact_model_differently():
     arguments = [0.1, 0.25, 0.0], [1.0, 2.0, 9.0], 3.0, 2.0, 4.0
     assert stam.weakly_convex_bound(*arguments) == pytest.approx(2 * (3 + 4 * 0.6) / 0.35)
-    assert stam.weakly_convex_bound(*arguments, exact_model=True) == pytest.approx(
-        2 * (3 + 4 * 1.125) / 0.625
-    )
+    assert stam.weakly_convex_bound(*arguments, exact_model=True) == pytest.approx(2 * (3 + 4 * 1.125) / 0.625)
 
 
 @pytest.mark.parametrize(

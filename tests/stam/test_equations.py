@@ -76,8 +76,7 @@ def test_updates_follow_the_equations(factory, transcription, options, dtype, to
     with jax.enable_x64(dtype == np.float64):
         updates = jax.device_get(feed(factory(0.5, **options), params, gradients)[0])
     expected = {
-        name: -0.5
-        * (np.array(list(transcription(history.astype(np.float64), **SHARED | options))) + 1e-4 * 2)
+        name: -0.5 * (np.array(list(transcription(history.astype(np.float64), **SHARED | options))) + 1e-4 * 2)
         for name, history in gradients.items()
     }
     assert_close(updates, expected, rtol=tolerance, atol=tolerance / 10)

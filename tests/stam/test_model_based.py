@@ -70,9 +70,7 @@ def test_float16_gradients_survive_a_large_rate():
 
 
 def test_a_guard_inside_still_meets_bad_gradients_when_the_loss_is_bad_too():
-    updates, _ = first_step(
-        stam.model_based(optax.apply_if_finite(optax.sgd(1.0), 3)), GRADIENT * np.nan, value=np.nan
-    )
+    updates, _ = first_step(stam.model_based(optax.apply_if_finite(optax.sgd(1.0), 3)), GRADIENT * np.nan, value=np.nan)
     np.testing.assert_array_equal(updates, [0, 0])
 
 
@@ -93,9 +91,7 @@ def test_temporaries_are_at_most_the_proposed_step(optimizer, dtype, copies):
         return optax.apply_updates(params, updates), state
 
     params = [jax.ShapeDtypeStruct((512, 512), dtype)] * 2
-    lowered = jax.jit(step, donate_argnums=(0, 1)).lower(
-        params, jax.eval_shape(optimizer.init, params), params, 1.0
-    )
+    lowered = jax.jit(step, donate_argnums=(0, 1)).lower(params, jax.eval_shape(optimizer.init, params), params, 1.0)
     size = sum(leaf.size * leaf.dtype.itemsize for leaf in params)
     assert lowered.compile().memory_analysis().temp_size_in_bytes < (copies + 0.01) * size
 

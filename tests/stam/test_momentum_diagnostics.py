@@ -26,9 +26,7 @@ WRAPPERS = {
     "none": lambda inner: inner,
     "chain": lambda inner: optax.chain(optax.zero_nans(), optax.named_chain(("inner", inner))),
     "nested": lambda inner: optax.MultiSteps(optax.apply_if_finite(inner, 3), 1),
-    "injected": lambda inner: optax.inject_hyperparams(lambda gain: optax.chain(inner, optax.scale(gain)))(
-        1.0
-    ),
+    "injected": lambda inner: optax.inject_hyperparams(lambda gain: optax.chain(inner, optax.scale(gain)))(1.0),
 }
 
 

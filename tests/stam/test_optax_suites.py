@@ -47,9 +47,7 @@ def _cases():
         for (test, columns, grid), (factory, rate) in itertools.product(_grids(module), RATES.items()):
             ours = {"opt_name": "adamw", "opt_kwargs": {"learning_rate": rate}}
             for values in itertools.product(*grid.values()):
-                arguments = {column: ours.get(column) for column in columns} | dict(
-                    zip(grid, values, strict=True)
-                )
+                arguments = {column: ours.get(column) for column in columns} | dict(zip(grid, values, strict=True))
                 parts = (factory, suite, test, *values)
                 name = "-".join(getattr(part, "__name__", str(part)) for part in parts)
                 yield pytest.param(factory, test, arguments, id=name)

@@ -14,9 +14,7 @@ RATES = np.logspace(-8, 2, 11, dtype=np.float32)
 
 def solve(optimizer, loss, params, **keywords):
     value, grads = jax.value_and_grad(loss)(params, **keywords)
-    updates, state = optimizer.update(
-        grads, optimizer.init(params), params, value=value, value_fn=loss, **keywords
-    )
+    updates, state = optimizer.update(grads, optimizer.init(params), params, value=value, value_fn=loss, **keywords)
     return updates, stam.diagnostics(state)
 
 
@@ -102,9 +100,7 @@ def test_mixed_leaves_reach_the_loss_and_those_without_a_gradient_stay():
         return p["frozen"] * (p["half"][p["pick"]] ** 2 + p["single"][0] ** 2) / 2
 
     optimizer = stam.spp(1.0)
-    updates, _ = jax.jit(
-        lambda: optimizer.update(grads, optimizer.init(params), params, value=3.0, value_fn=loss)
-    )()
+    updates, _ = jax.jit(lambda: optimizer.update(grads, optimizer.init(params), params, value=3.0, value_fn=loss))()
     assert updates["half"].dtype == jnp.bfloat16
     assert_close(
         jax.tree.map(np.float32, updates),

@@ -76,9 +76,7 @@ def summary(stored: Stored) -> Any:
     )
     times = timed.runs.groupby("optimizer")["step_microseconds"].median().to_dict() if timed else {}
     ratios = state_sizes(sized)["ratio"].to_dict() if sized else {}
-    return table.assign(
-        step_microseconds=table["optimizer"].map(times), state_ratio=table["optimizer"].map(ratios)
-    )
+    return table.assign(step_microseconds=table["optimizer"].map(times), state_ratio=table["optimizer"].map(ratios))
 
 
 def overall(stored: Stored) -> tuple[Any, list[str]]:
@@ -94,9 +92,7 @@ def overall(stored: Stored) -> tuple[Any, list[str]]:
 def aggregate_tables(stored: Stored) -> list[Table]:
     def rank(results: Results, field: Sequence[str]) -> str:
         gains = _gains(results, field)
-        return (
-            f"{_family_rank(gains.mean().to_numpy(), list(gains))} of {gains.shape[1]}" if len(gains) else ""
-        )
+        return f"{_family_rank(gains.mean().to_numpy(), list(gains))} of {gains.shape[1]}" if len(gains) else ""
 
     def winner(results: Results) -> str:
         gains = _gains(results, ALL_TWELVE)

@@ -81,9 +81,7 @@ def _top_three(stored: Stored, field: Sequence[str], among: str) -> Claim:
     return Claim(statement, "10 of 12", ours, verdict, basis)
 
 
-def _ahead(
-    stored: Stored, statement: str, published: str, phase: str, name: str, field: Sequence[str]
-) -> Claim:
+def _ahead(stored: Stored, statement: str, published: str, phase: str, name: str, field: Sequence[str]) -> Claim:
     """Ahead of every rival in accuracy. The figure shown is against the rival that decides it."""
     rivals = [rival for rival in field if rival != name]
     scores = scores_of(stored[phase]) if phase in stored else {}
@@ -95,11 +93,7 @@ def _ahead(
             published,
             f"{phase} with {', '.join(n for n in (name, *rivals) if n not in scores) or name}",
         )
-    rival = (
-        min(beaten, key=lambda r: gaps[r].mean)
-        if beaten
-        else min(gaps, key=lambda r: (gaps[r].low, gaps[r].mean))
-    )
+    rival = min(beaten, key=lambda r: gaps[r].mean) if beaten else min(gaps, key=lambda r: (gaps[r].low, gaps[r].mean))
     gap = gaps[rival]
     basis = f"{phase}: accuracy minus that of {label(rival)}; {gap.seeds} seeds"
     return Claim(statement, published, gap.text(signed=True), gap.exceeds(), basis)
@@ -130,9 +124,7 @@ def _beta_falls(stored: Stored) -> Claim:
     )
 
 
-def _size(
-    stored: Stored, statement: str, published: str, name: str, other: str | None, claimed: float
-) -> Claim:
+def _size(stored: Stored, statement: str, published: str, name: str, other: str | None, claimed: float) -> Claim:
     ratios = state_sizes(stored["phase5d"])["ratio"] if "phase5d" in stored else {}
     if name not in ratios or (other and other not in ratios):
         return unmeasured(statement, published, "phase5d")

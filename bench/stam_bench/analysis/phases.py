@@ -35,18 +35,12 @@ def reproduction(results: Results) -> Table:
         own, row = runs[runs["optimizer"] == name], {"Optimizer": label(name)}
         for metric in filter(runs.columns.__contains__, ("final_accuracy", "final_loss")):
             with np.errstate(invalid="ignore"):
-                row[METRIC_NAMES[metric].capitalize()] = _spread(
-                    (own[metric].mean(), own[metric].std(ddof=0))
-                )
+                row[METRIC_NAMES[metric].capitalize()] = _spread((own[metric].mean(), own[metric].std(ddof=0)))
             row[f"Published {METRIC_NAMES[metric]}"] = _spread(figures.get(metric, {}).get(name, ())[:2])
         count = own["seed"].nunique()
-        rows.append(
-            row | {"Seeds": f"{count} of {seeds}" if count < seeds else "", "Diverged": _diverged(own)}
-        )
+        rows.append(row | {"Seeds": f"{count} of {seeds}" if count < seeds else "", "Diverged": _diverged(own)})
     source = f" ({published.TABLE_NAMES[results.name]})" if results.name in published.TABLE_NAMES else ""
-    note = "Mean ± standard deviation over runs. " + (
-        "A blank" if figures else "The paper prints no figures here."
-    )
+    note = "Mean ± standard deviation over runs. " + ("A blank" if figures else "The paper prints no figures here.")
     return Table(
         f"On the paper's {seeds} seeds{source}",
         rows,
@@ -73,10 +67,7 @@ def comparison(results: Results) -> Table:
 
 
 def breakdown(results: Results) -> Table:
-    scores = {
-        variant: by_seed(complete_runs(results, variant), results.metric).mean()
-        for variant in results.variants
-    }
+    scores = {variant: by_seed(complete_runs(results, variant), results.metric).mean() for variant in results.variants}
     rows = [
         {"Optimizer": label(name)} | {variant: number(means[name]) for variant, means in scores.items()}
         for name in _ranked(scores_of(results), results.metric)

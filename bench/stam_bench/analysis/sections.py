@@ -38,12 +38,8 @@ def sections(stored: aggregate.Stored) -> list[Section]:
             warnings = [note for phase in aggregate.scored(stored) for note in phase.notes]
         else:
             title, tables = EXPERIMENTS[name].title, _TABLES[name](results) if len(results.runs) else []
-            warnings = [
-                f"Gap in {variant}: {reason}" for variant, reason in results.gaps.items()
-            ] + results.notes
+            warnings = [f"Gap in {variant}: {reason}" for variant, reason in results.gaps.items()] + results.notes
             if left_out := len(results.runs) - len(complete_runs(results)):
-                warnings.append(
-                    f"Unfinished: {left_out} runs await the rest of their grid. Run the command again."
-                )
+                warnings.append(f"Unfinished: {left_out} runs await the rest of their grid. Run the command again.")
         found.append(Section(name, title, results.quick, [table for table in tables if table.rows], warnings))
     return found

@@ -34,12 +34,8 @@ def sweep(results: Results, variant: str) -> Any:
         return runs
     indices = results.curves(runs, "stability_index")
     steps = np.arange(indices.shape[1])
-    shapes = {
-        name: OPTIMIZERS[name].schedule(1.0)(steps) + np.zeros(len(steps)) for name in set(runs["optimizer"])
-    }
-    step_sizes = runs["learning_rate"].to_numpy()[:, None] * np.stack(
-        [shapes[name] for name in runs["optimizer"]]
-    )
+    shapes = {name: OPTIMIZERS[name].schedule(1.0)(steps) + np.zeros(len(steps)) for name in set(runs["optimizer"])}
+    step_sizes = runs["learning_rate"].to_numpy()[:, None] * np.stack([shapes[name] for name in runs["optimizer"]])
     best = runs.loc[runs.groupby("seed")["final_loss"].transform("idxmin")]
     omega = jax.jit(jax.vmap(stam.suboptimality_bound))(step_sizes, indices, best["distance"].to_numpy())
 
@@ -49,9 +45,7 @@ def sweep(results: Results, variant: str) -> Any:
     with np.errstate(invalid="ignore", over="ignore"):
         return runs.assign(
             index=np.where(ok, indices.mean(axis=1, dtype=float), np.inf),
-            bound=np.where(
-                ok & np.isfinite(omega), best["final_loss"].to_numpy() + np.asarray(omega), np.inf
-            ),
+            bound=np.where(ok & np.isfinite(omega), best["final_loss"].to_numpy() + np.asarray(omega), np.inf),
             works=ok & (runs["final_loss"] <= first - _GAP_CLOSED * (first - lowest)),
         )
 
@@ -72,10 +66,7 @@ def _largest_working(runs: Any) -> Any:
     exponents = np.log10(runs["learning_rate"])
     lowest, second = np.unique(exponents)[:2]
     return (
-        exponents.where(runs["works"], 2 * lowest - second)
-        .groupby([runs["seed"], runs["optimizer"]])
-        .max()
-        .unstack()
+        exponents.where(runs["works"], 2 * lowest - second).groupby([runs["seed"], runs["optimizer"]]).max().unstack()
     )
 
 
@@ -127,7 +118,9 @@ def sweep_tables(results: Results) -> list[Table]:
                     "Diverged": f"{diverged} of {len(own)}" if diverged else "",
                 }
             )
-        note = f"α works if, on most seeds, it closes {_GAP_CLOSED:.0%} of the gap from the first loss to the best found."
+        note = (
+            f"α works if, on most seeds, it closes {_GAP_CLOSED:.0%} of the gap from the first loss to the best found."
+        )
         tables.append(Table(variant if len(results.variants) > 1 else "", rows, note))
     return tables
 

@@ -49,9 +49,7 @@ def tuned(results: Results, variant: str) -> Any:
     if runs.empty:
         return runs
     mean = runs.groupby(["optimizer", "learning_rate", "b1"])["online_loss"].transform("mean")
-    best = runs.loc[
-        mean.groupby(runs["optimizer"], sort=False).idxmin(), ["optimizer", "learning_rate", "b1"]
-    ]
+    best = runs.loc[mean.groupby(runs["optimizer"], sort=False).idxmin(), ["optimizer", "learning_rate", "b1"]]
     return best.merge(runs)
 
 
@@ -78,7 +76,7 @@ def drift_tables(results: Results) -> list[Table]:
                     "Best rate, b1": f"{rate:g}{' (edge)' * (rate in (min(rates), max(rates)))}, {own['b1'].iloc[0]:g}",
                     "Online loss": estimate(losses[name].dropna()).text(),
                     "Minus AdamW's": gap.text(signed=True) if gap and name != "adamw" else "",
-                    "Steps to recover": f"{recovery.mean:.0f} [{recovery.low:.0f}, {recovery.high:.0f}]",
+                    "Steps to recover": recovery.text(),
                 }
             )
         tables.append(Table(variant, rows, "Each at the best setting of one grid. Mean [95% interval]."))

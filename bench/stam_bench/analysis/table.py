@@ -18,6 +18,4 @@ class Table(NamedTuple):
     @property
     def columns(self) -> list[str]:
         """Those that hold anything."""
-        return list(
-            dict.fromkeys(name for row in self.rows for name in row if any(r.get(name) for r in self.rows))
-        )
+        return list(dict.fromkeys(name for row in self.rows for name in row if any(r.get(name) for r in self.rows)))

@@ -15,14 +15,12 @@ JUMP_STEP = 6000
 
 def _noise_jump(inputs: Inputs) -> NoiseJump:
     # The same size under --quick: any shorter, and β₁ would not have settled.
-    return NoiseJump(Architecture(Linear, (32, 32, 0.0)), JUMP_STEP + 3000, 32, 32, JUMP_STEP)
+    return NoiseJump(Architecture(Linear, (16, 16, 0.0)), JUMP_STEP + 3000, 16, 16, JUMP_STEP)
 
 
 def _stream(kind: type[Drift], transition: int, inputs: Inputs) -> Drift:
     period = inputs.size(400, 120)
-    return kind(
-        Architecture(MLP, (64, 64, 10)), inputs.size(4, 2) * period, load_digits(), period, transition
-    )
+    return kind(Architecture(MLP, (64, 64, 10)), inputs.size(4, 2) * period, load_digits(), period, transition)
 
 
 BETA = Experiment(

@@ -39,9 +39,7 @@ class Experiment:
     execute: Callable[[Any, Sequence[Run], Callable[[float], None]], Iterator[Finished]] = train
 
     def runs(self, variant: str, optimizer: str, seeds: int) -> list[Run]:
-        settings = [
-            dict(zip(self.grid, values, strict=True)) for values in itertools.product(*self.grid.values())
-        ]
+        settings = [dict(zip(self.grid, values, strict=True)) for values in itertools.product(*self.grid.values())]
         return [Run(variant, optimizer, seed, **setting) for seed in range(seeds) for setting in settings]
 
 

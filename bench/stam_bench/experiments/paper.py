@@ -89,9 +89,7 @@ _measurement = partial(
 )
 
 PHASES = (
-    _measurement(
-        "phase0", "Environment and optimizers", cost="1 s", variants={"build": partial(_probe, 1, 1, 0)}
-    ),
+    _measurement("phase0", "Environment and optimizers", cost="1 s", variants={"build": partial(_probe, 1, 1, 0)}),
     _measurement(
         "phase1",
         "One step: finite, size, time",
@@ -126,9 +124,7 @@ PHASES = (
         _EVERYONE,
         grid(),
     ),
-    Experiment(
-        "phase5", "Digits", "digits, bundled", "30 s", {"digits": _digits}, _EVERYONE, grid(decays=[1e-3])
-    ),
+    Experiment("phase5", "Digits", "digits, bundled", "30 s", {"digits": _digits}, _EVERYONE, grid(decays=[1e-3])),
     Experiment(
         "phase5b",
         "Gradient noise and one shock",
@@ -197,9 +193,7 @@ PHASES = (
         seeds=3,
         metric="final_loss",
     ),
-    Experiment(
-        "phase9", "Long-horizon MLP", "synthetic", "2 min", {"mixture": _long_horizon}, _EVERYONE, grid()
-    ),
+    Experiment("phase9", "Long-horizon MLP", "synthetic", "2 min", {"mixture": _long_horizon}, _EVERYONE, grid()),
     Experiment(
         "phase10",
         "Rate and decay sweep",

@@ -27,9 +27,7 @@ def _toy(inputs: Inputs) -> Valley:
 
 def _least_squares(noise: float, inputs: Inputs) -> LeastSquares:
     examples = Regression(50, 10, noise, column_norm=10.0, fixed_seed=0)
-    return LeastSquares(
-        Architecture(Linear, (10, 1, 0.0, False)), 100, examples, Epochs(5), loss_on_whole_set=True
-    )
+    return LeastSquares(Architecture(Linear, (10, 1, 0.0, False)), 100, examples, Epochs(5), loss_on_whole_set=True)
 
 
 def _softmax(table: Table, inputs: Inputs) -> Supervised:
@@ -58,12 +56,8 @@ def _resnet(reduced: bool, inputs: Inputs) -> Supervised:
     )
 
 
-_experiment = partial(
-    Experiment, optimizers=(*_EXPLICIT, "spp"), grid=_rates(-3, 2, 16), seeds=5, metric="final_loss"
-)
-_resnet_experiment = partial(
-    _experiment, data="download, 170 MB", optimizers=_EXPLICIT, grid=_rates(-2, 2, 9), seeds=3
-)
+_experiment = partial(Experiment, optimizers=(*_EXPLICIT, "spp"), grid=_rates(-3, 2, 16), seeds=5, metric="final_loss")
+_resnet_experiment = partial(_experiment, data="download, 170 MB", optimizers=_EXPLICIT, grid=_rates(-2, 2, 9), seeds=3)
 
 POSTER = (
     _experiment(
@@ -84,19 +78,13 @@ POSTER = (
         {f"noise{noise}": partial(_least_squares, float(noise)) for noise in (0, 1)},
         optimizers=(*_EXPLICIT, "spp", "sps_loose"),
     ),
-    _experiment(
-        "vowel", "Softmax regression on vowel", "download, 63 kB", "30 s", {"vowel": partial(_softmax, VOWEL)}
-    ),
-    _experiment(
-        "dna", "Softmax regression on dna", "download, 501 kB", "2 min", {"dna": partial(_softmax, DNA)}
-    ),
+    _experiment("vowel", "Softmax regression on vowel", "download, 63 kB", "30 s", {"vowel": partial(_softmax, VOWEL)}),
+    _experiment("dna", "Softmax regression on dna", "download, 501 kB", "2 min", {"dna": partial(_softmax, DNA)}),
     _resnet_experiment(
         "resnet20-reduced",
         "ResNet-20 on CIFAR-10, reduced size",
         cost="40 min",
         variants={"reduced": partial(_resnet, True)},
     ),
-    _resnet_experiment(
-        "resnet20", "ResNet-20 on CIFAR-10", cost="days", variants={"full": partial(_resnet, False)}
-    ),
+    _resnet_experiment("resnet20", "ResNet-20 on CIFAR-10", cost="days", variants={"full": partial(_resnet, False)}),
 )

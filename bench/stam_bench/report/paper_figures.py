@@ -87,9 +87,7 @@ def _trajectories(results: Results) -> Drawing:
         axis.plot(*smoothed(_mean_curve(results, results.runs, name, "loss"), 5), markevery=0.2, **look(name))
     axis.set(xlabel="step", ylabel="batch loss", yscale="log")
     shared_legend(figure)
-    caption = (
-        "Figure 3. Phase 9's loss, averaged over seeds and five steps. Each “shift” touches a single batch."
-    )
+    caption = "Figure 3. Phase 9's loss, averaged over seeds and five steps. Each “shift” touches a single batch."
     return Drawing("figure3-trajectories", caption, figure, (results.name,))
 
 
@@ -148,9 +146,7 @@ def _comparison(compared: list[Results]) -> Drawing:
         axis.set(title=f"{results.name}: {EXPERIMENTS[results.name].title}", xlabel="accuracy")
     axes[0].set_yticks(range(len(names)), map(label, names))
     axes[0].invert_yaxis()
-    caption = (
-        "Figure 6. Mean accuracy with 95% intervals over seeds. The tables' paired differences are tighter."
-    )
+    caption = "Figure 6. Mean accuracy with 95% intervals over seeds. The tables' paired differences are tighter."
     return Drawing("figure6-comparison", caption, figure, tuple(results.name for results in compared))
 
 

@@ -15,9 +15,7 @@ from stam_bench.results import Results
 def poster_figures(stored: Mapping[str, Results]) -> Iterator[Drawing]:
     if "toy" in stored and len(runs := sweep(stored["toy"], "valley")):
         caption = "Poster figure 1. One step on one convex sample: the next loss, and δ."
-        yield Drawing(
-            "poster1-toy", caption, _against_step_size(runs, "next loss", with_bound=False), ("toy",)
-        )
+        yield Drawing("poster1-toy", caption, _against_step_size(runs, "next loss", with_bound=False), ("toy",))
         yield _scaling()
     for results, variant, runs in sweeps(stored):
         title, figure = (
@@ -64,6 +62,4 @@ def _scaling() -> Drawing:
         axis.plot(rates, bounds, color=GUIDE, linestyle=dashes, label=f"ν = {power:g}")
     axis.set(xscale="log", yscale="log", xlabel="step size α", ylabel="Ω_T")
     shared_legend(figure)
-    return Drawing(
-        "poster2-scaling", "Poster figure 2. Ω_T for δ = 0.1·α^ν, with D = 10 and T = 1,000.", figure
-    )
+    return Drawing("poster2-scaling", "Poster figure 2. Ω_T for δ = 0.1·α^ν, with D = 10 and T = 1,000.", figure)

@@ -73,9 +73,7 @@ def panels(columns: int, rows: int = 1, height: float = 2.9, **options: Any) -> 
 
 def shared_legend(figure: Figure) -> None:
     entries = {
-        name: handle
-        for axes in figure.axes
-        for handle, name in zip(*axes.get_legend_handles_labels(), strict=True)
+        name: handle for axes in figure.axes for handle, name in zip(*axes.get_legend_handles_labels(), strict=True)
     }
     figure.legend(entries.values(), entries.keys(), loc="outside right center")
 

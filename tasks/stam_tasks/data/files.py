@@ -48,9 +48,7 @@ def locate(source: Source, name: str, data_dir: Path | None, alternative: str = 
         # MNIST and Fashion-MNIST share their file names, so only a set of one file may lie outside its folder.
         if len(source.checksums) == 1 and (path := find(data_dir, name)):
             return path
-        raise DataError(
-            f"{name} is missing. Get it from {url} and put it in {data_dir / source.name}{alternative}."
-        )
+        raise DataError(f"{name} is missing. Get it from {url} and put it in {data_dir / source.name}{alternative}.")
     try:
         folder = cache_folder() / source.name
         return Path(pooch.retrieve(url, source.checksums[name], name, folder, progressbar=True))

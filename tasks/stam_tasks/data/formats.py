@@ -52,9 +52,7 @@ def read_cifar(path: Path) -> tuple[Batch, Batch]:
             raise ValueError(f"its {name} is missing or cut short")
     if len({len(content) for content in files.values()}) > 1:
         raise ValueError(f"its {min(files, key=lambda name: len(files[name]))} is cut short")
-    return _cifar_records(files[name] for name in CIFAR_TRAIN), _cifar_records(
-        files[name] for name in CIFAR_TEST
-    )
+    return _cifar_records(files[name] for name in CIFAR_TRAIN), _cifar_records(files[name] for name in CIFAR_TEST)
 
 
 def _cifar_records(contents: Iterable[bytes]) -> Batch:

@@ -19,9 +19,7 @@ class ImageSet(NamedTuple):
 
 
 def _idx_checksums(*sums: str) -> dict[str, str]:
-    names = (
-        f"{part}-{kind}-ubyte.gz" for part in ("train", "t10k") for kind in ("images-idx3", "labels-idx1")
-    )
+    names = (f"{part}-{kind}-ubyte.gz" for part in ("train", "t10k") for kind in ("images-idx3", "labels-idx1"))
     return {name: f"md5:{md5}" for name, md5 in zip(names, sums, strict=True)}
 
 
@@ -73,9 +71,7 @@ class _Part(NamedTuple):
 def load_images(images: ImageSet, data_dir: Path | None, train_size: int, test_size: int) -> Stored:
     """The first examples of each part, as bytes with channels last. A `test_size` of 0 leaves that part out."""
     train, test = _read(images, data_dir)
-    split = Split(
-        _checked(train, images, train_size), _checked(test, images, test_size) if test_size else None
-    )
+    split = Split(_checked(train, images, train_size), _checked(test, images, test_size) if test_size else None)
     first_labels = tuple(np.ravel(train.examples.targets)[:10].tolist())
     if first_labels == images.first_labels:
         return Stored(split)
@@ -101,11 +97,7 @@ def _read(images: ImageSet, data_dir: Path | None) -> list[_Part]:
             "cifar-10-batches-bin/test_batch.bin",
             "cifar10/test_batch.bin",
         )
-        path = (
-            unpacked.parent
-            if unpacked
-            else locate(source, next(iter(source.checksums)), data_dir, alternative)
-        )
+        path = unpacked.parent if unpacked else locate(source, next(iter(source.checksums)), data_dir, alternative)
         with reading(path):
             return [_Part(part, path, path) for part in read_cifar(path)]
     paths = [locate(source, name, data_dir, alternative) for name in source.checksums]
@@ -120,9 +112,7 @@ def _checked(part: _Part, images: ImageSet, size: int) -> Batch:
     pixels, labels = part.examples.inputs, np.ravel(part.examples.targets)
     with reading(part.images_file):
         if pixels.dtype != np.uint8 or pixels.shape[1:] + (1,) * (4 - pixels.ndim) != images.shape:
-            raise ValueError(
-                f"expected uint8 images of shape {images.shape}, found {pixels.dtype} {pixels.shape}"
-            )
+            raise ValueError(f"expected uint8 images of shape {images.shape}, found {pixels.dtype} {pixels.shape}")
         if len(pixels) < size:
             raise ValueError(f"the experiment needs {size} images of a part that has {len(pixels)}")
     with reading(part.labels_file):
