@@ -95,7 +95,8 @@ def list_experiments() -> None:
         list(EXPERIMENTS).index("phase10") + 1,
         {"Name": AGGREGATE, "What": "Sums up the stored phases", "On two cores": "2 s"},
     )
-    note = f"all: the sixteen phases, beta and drift.\nposter: {', '.join(GROUPS['poster'])}.\nOptimizers: {', '.join(OPTIMIZERS)}."
+    notes = ["all: the sixteen phases, beta and drift.", f"poster: {', '.join(GROUPS['poster'])}."]
+    note = "\n".join([*notes, f"Optimizers: {', '.join(OPTIMIZERS)}."])
     show_table(Table("", rows, note), make_console(), justify="left")
 
 
@@ -108,8 +109,10 @@ def time_steps(trees: str | None, parameters: int, rounds: int) -> None:
             rows = speed.time_tree(shapes, rounds)
         show_table(Table(title, rows), console)
     console.print(
-        f"Median of {rounds} jitted, donated steps. The peer of stam and stam_lite is stam-optimizer's; that of sps and "
-        f"ngn is optax.polyak_sgd. State and temporaries are multiples of the parameters. {describe_environments([provenance.environment()])}"
+        f"Median of {rounds} jitted, donated steps. State and temporaries are multiples of the parameters.",
+        "The peer of stam and stam_lite is stam-optimizer's; that of sps and ngn is optax.polyak_sgd.",
+        describe_environments([provenance.environment()]),
+        sep="\n",
     )
     if not speed.has_authors_package():
         console.print("stam-optimizer is not installed, so it was left out.")

@@ -1,0 +1,90 @@
+import re
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+
+
+def runs_in(folder):
+    return pd.read_csv(folder / "runs.csv").sort_values(["optimizer", "seed"], ignore_index=True)
+
+
+def test_list_names_all_sixteen_phases(command):
+    status, printed = command("list")
+    assert status == 0 and len(set(re.findall(r"^phase\w+", printed, re.MULTILINE))) == 16
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "phase12"], "no experiment 'phase12'"),
+        (["run", "phase2", "--optimizers", "stam,adamv"], "no optimizer 'adamv'"),
+        (["run", "phase6", "--data-dir", "nowhere"], "nowhere is not one"),
+        (["run", "phase11"], "holds none"),
+        (["report", "."], "holds no results"),
+        (["speed", "--trees", "forest"], "no tree 'forest'"),
+    ],
+)
+def test_bad_input_gets_a_message(command, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    assert message in command(*arguments)[0]
+
+
+def test_missing_data_is_a_marked_gap_and_the_rest_runs(command, tmp_path):
+    arguments = ["--quick", "--optimizers", "adamw", "--out", tmp_path / "out", "--data-dir", tmp_path]
+    images, labels = np.zeros((500, 28, 28), np.uint8), np.arange(500) % 10
+    np.savez(tmp_path / "mnist.npz", x_train=images, y_train=labels, x_test=images, y_test=labels)
+    message, printed = command("run", "phase7", "phase6", *arguments)
+    assert "cifar-10-binary.tar.gz is missing" in message and str(tmp_path / "fashion-mnist") in message
+    runs = runs_in(tmp_path / "out/phase6")
+    assert set(runs["variant"]) == {"mnist-mlp", "mnist-cnn"} and set(runs["size"]) == {"quick"}
+    page = (tmp_path / "out/report.html").read_text("utf-8")
+    assert "Gap in cifar10-cnn" in page and "Gap in fashion-mnist-mlp" in page
+    assert "QUICK RUN" in page and "QUICK RUN" in printed
+    assert "must not mix" in command("run", "phase2", "--out", tmp_path / "out")[0]
+
+
+def test_a_killed_run_resumes_to_the_same_results(command, tmp_path):
+    arguments = ["run", "phase2", "--optimizers", "sgd_momentum,rmsprop,stam", "--seeds", "3", "--out"]
+    table = tmp_path / "killed/phase2/runs.csv"
+    with subprocess.Popen([sys.executable, "-m", "stam_bench", *arguments, tmp_path / "killed"]) as process:
+        while process.poll() is None and not (table.exists() and ",ok" in table.read_text()):
+            time.sleep(0.01)
+        process.send_signal(signal.SIGKILL)
+    survivors = table.read_text()
+    assert 0 < survivors.count(",ok") < 9
+    for name in ("killed", "whole"):
+        assert command(*arguments, tmp_path / name)[0] == 0
+    assert table.read_text().startswith(survivors)
+    assert runs_in(table.parent).equals(runs_in(tmp_path / "whole/phase2"))
+
+
+def test_the_report_draws_every_figure_and_stands_alone(command, tmp_path):
+    options = ["--quick", "--seeds", "1", "--out", tmp_path]
+    phases = ["phase0", "phase1", "phase5c", "phase5d", "phase8", "phase9", "beta", "drift", "phase11"]
+    assert command("run", *phases, "--optimizers", "stam", *options)[0] == 0
+    assert command("run", "toy", "least-squares", "--optimizers", "sgd,spp", *options)[0] == 0
+    drawn = sorted(path.stem.split("-")[0] for path in tmp_path.glob("figures/*.pdf"))
+    assert drawn == ["drift", *(f"figure{n}" for n in range(1, 7)), "poster1", "poster2", "poster3", "poster3"]
+    assert set(pd.read_csv(tmp_path / "phase11/summary.csv")["phase"]) == {"phase5c", "phase8", "phase9"}
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert all(target.startswith(("data:", "#")) for target in re.findall(r'(?:src|href)="([^"]*)"', page))
+    toy = runs_in(tmp_path / "toy").pivot(index="learning_rate", columns="optimizer", values="final_loss")
+    assert toy["spp"].is_monotonic_decreasing and toy["sgd"].iloc[-1] > 50
+
+
+def test_stored_text_stays_text(command, invent, tmp_path):
+    invent("phase3", ["<script>[red]x"], lambda run: 0.5, seeds=1)
+    status, printed = command("report", tmp_path)
+    assert status == 0 and "<script>[red]x" in printed
+    assert "&lt;script&gt;" in (page := (tmp_path / "report.html").read_text("utf-8")) and "<script" not in page
+
+
+def test_speed_reports_each_optimizer_beside_its_peer(command):
+    status, printed = command("speed", "--trees", "table", "--parameters", 100_000, "--rounds", 1)
+    states = dict(re.findall(r"^(stam|stam_lite|sps) .*\d× +(\d\.\d\d)× ", printed, re.MULTILINE))
+    assert status == 0 and states == {"stam": "2.00", "stam_lite": "1.00", "sps": "0.00"}
