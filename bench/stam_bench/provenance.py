@@ -19,7 +19,7 @@ def describe(value: Any) -> Any:
         fields = {field.name: describe(getattr(value, field.name)) for field in dataclasses.fields(value)}
         return {"kind": type(value).__name__} | fields
     if isinstance(value, np.ndarray):
-        return f"{value.dtype}{list(value.shape)} sha256:{hashlib.sha256(np.ascontiguousarray(value)).hexdigest()}"
+        return f"{value.dtype}{list(value.shape)} sha256:{hashlib.sha256(value.tobytes()).hexdigest()}"
     if isinstance(value, tuple):
         return [describe(item) for item in value]
     return value

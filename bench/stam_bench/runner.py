@@ -7,6 +7,7 @@ compile times add rather than multiply. Steps are driven from Python, which also
 
 import functools
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -26,7 +27,7 @@ from stam_tasks.task import Task
 # Runs are mapped a fixed number at a time. That bounds memory, and makes a run's rounding independent
 # of which other runs were asked for.
 _LANES = 10
-_MAPPED_OPERATIONS = 10**7
+_MAPPED_OPERATIONS, _MAPPED_INPUTS = 10**7, 10**4
 
 
 class _TaskPrograms(NamedTuple):
@@ -93,14 +94,15 @@ def _trace(state: PyTree) -> dict[str, Array]:
 def _lanes(task: Task) -> int:
     """Mapping pays only while a step is too cheap to hide its own dispatch."""
 
-    def operands(task: Task) -> tuple[PyTree, Any]:
+    def shapes(task: Task) -> tuple[PyTree, Array, Array]:
         zero = jnp.int32(0)
-        return task.architecture(zero), task.batch(task.data(zero), zero).inputs
+        model, inputs = task.architecture(zero), task.batch(task.data(zero), zero).inputs
+        return model, inputs, model(inputs)
 
-    model, inputs = eqx.filter_eval_shape(operands, task)
-    operations = optax.tree.size(model) * len(inputs)
-    large_inputs = inputs.size > 10**4
-    return 1 if operations > _MAPPED_OPERATIONS or large_inputs else _LANES
+    model, inputs, outputs = eqx.filter_eval_shape(shapes, task)
+    operations = sum(leaf.size for leaf in jax.tree.leaves(model)) * math.prod(outputs.shape[:-1])
+    # The count misses how often a convolution reuses its weights; the size of its images does not.
+    return _LANES if operations <= _MAPPED_OPERATIONS and inputs.size <= _MAPPED_INPUTS else 1
 
 
 def _setting(run: Run) -> tuple[tuple[str, float], ...]:

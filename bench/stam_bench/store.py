@@ -46,8 +46,8 @@ class Store:
 
     def __init__(self, folder: Path, protocol: Mapping[str, Any]) -> None:
         self._folder = folder
-        protocol = json.loads(json.dumps(protocol))
-        self._settings: dict[str, Any] = protocol | {"tasks": {}, "gaps": {}, "environments": []}
+        protocol = json.loads(json.dumps(protocol))  # as it will read back
+        self._settings: dict[str, Any] = dict(protocol) | {"tasks": {}, "gaps": {}, "environments": []}
         runs = results.empty_runs()
         if (folder / RUNS_FILE).exists():
             stored = results.load(folder)
@@ -81,8 +81,9 @@ class Store:
         write_settings(self._folder, self._settings)
 
     def record_gap(self, variant: str, reason: str) -> None:
-        self._settings["gaps"][variant] = reason
-        write_settings(self._folder, self._settings)
+        if not self._has(variant):  # runs that are already stored stay in the report
+            self._settings["gaps"][variant] = reason
+            write_settings(self._folder, self._settings)
 
     def add(self, finished: Finished) -> None:
         if (environment := provenance.environment()) not in self._settings["environments"]:
@@ -104,7 +105,7 @@ class Store:
             }
             for run, outcome in finished
         )
-        if added := [column for column in rows if column not in self._columns]:
+        if added := [str(column) for column in rows if column not in self._columns]:
             self._columns = [*(column for column in self._columns if column != "status"), *added, "status"]
             write_table(self._folder, results.load(self._folder).runs.reindex(columns=self._columns))
         with (self._folder / RUNS_FILE).open("a", encoding="utf-8", newline="") as file:

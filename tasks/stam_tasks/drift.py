@@ -31,9 +31,9 @@ class Drift(Task):
 
     def data(self, seed: Seed) -> PyTree:
         rows_key, change_key = jax.random.split(jax.random.PRNGKey(seed + 17000))
-        examples = self.examples(seed).train
+        examples = jax.device_put(self.examples(seed).train)
         rows = jax.random.randint(rows_key, (self.steps, self.batch_size), 0, len(examples.inputs))
-        return examples.inputs, rows, self.relabel(jnp.asarray(examples.targets)[rows], change_key)
+        return examples.inputs, rows, self.relabel(examples.targets[rows], change_key)
 
     def batch(self, data: PyTree, step: Step) -> Batch:
         images, rows, labels = data

@@ -2,7 +2,6 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 import pytest
 
 from stam_models import CNN, MLP, ResNet20, Transformer
@@ -39,5 +38,5 @@ def test_transformer_refuses_heads_that_do_not_divide_its_width():
 
 def test_resnet20_has_the_standard_size():
     model = jax.eval_shape(lambda: ResNet20(key=KEY))
-    assert optax.tree.size(model) == 269_722
+    assert sum(leaf.size for leaf in jax.tree.leaves(model)) == 269_722
     assert jax.eval_shape(lambda m: m(jnp.zeros((2, 32, 32, 3))), model).shape == (2, 10)

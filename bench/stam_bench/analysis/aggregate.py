@@ -1,7 +1,7 @@
 """Phase 11: the scored phases taken together."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -37,13 +37,8 @@ def _family_rank(means: np.ndarray, names: Sequence[str]) -> np.ndarray:
     return 1 + (means[..., ~ours] > means[..., ours].max(axis=-1, keepdims=True)).sum(axis=-1)
 
 
-class TopThree(NamedTuple):
-    count: Estimate
-    phases: int
-
-
-def top_three(stored: Stored, field: Sequence[str]) -> TopThree:
-    """In how many phases the better STAM variant is in the top three, with a bootstrap interval over seeds."""
+def top_three(stored: Stored, field: Sequence[str]) -> tuple[Estimate, int]:
+    """In how many phases the better STAM variant is in the top three, with a bootstrap interval; and of how many."""
     random, count, resampled, phases = np.random.default_rng(0), 0, np.zeros(_RESAMPLES), 0
     for results in scored(stored):
         gains = _gains(results, field)
@@ -55,7 +50,7 @@ def top_three(stored: Stored, field: Sequence[str]) -> TopThree:
         resampled += _family_rank(values[draws].mean(axis=1), names) <= 3
         phases += 1
     low, high = np.quantile(resampled, [0.025, 0.975], method="nearest")
-    return TopThree(Estimate(count, low, high, _RESAMPLES), phases)
+    return Estimate(count, low, high, _RESAMPLES), phases
 
 
 def summary(stored: Stored) -> Any:

@@ -39,8 +39,8 @@ def load_table(table: Table, data_dir: Path | None) -> Stored:
     path = locate(table.source, next(iter(table.source.checksums)), data_dir)
     with reading(path):
         text = io.BytesIO(path.read_text(encoding="utf-8-sig").encode())
-        parsed: Any = datasets.load_svmlight_file(text, n_features=table.features, dtype=np.float32)
-        inputs, (classes, labels) = parsed[0].toarray(), np.unique(parsed[1], return_inverse=True)
+        parsed: Any = datasets.load_svmlight_file(text, n_features=table.features)
+        inputs, (classes, labels) = parsed[0].toarray().astype(np.float32), np.unique(parsed[1], return_inverse=True)
         if (len(inputs), len(classes)) != (table.rows, table.classes):
             raise ValueError(
                 f"expected {table.rows} rows in {table.classes} classes, found {len(inputs)} in {len(classes)}"
