@@ -54,6 +54,21 @@ def period(name: str, value: Any) -> Any:
     return _checked(name, value, "a whole number >= 1", lambda x: (x >= 1) & np.isfinite(x) & (x == np.floor(x)))
 
 
+def switch(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool):
+        raise TypeError(f"{name} must be True or False, got {value!r}.")
+    return bool(value)
+
+
+def own_state(state: Any, kind: type) -> Any:
+    if not isinstance(state, kind):
+        raise TypeError(
+            f"state must hold a {kind.__name__}, got a {type(state).__name__}: use the state from this optimizer's "
+            "init. docs/checkpoints.md shows how to convert AdamW's."
+        )
+    return state
+
+
 def is_zero(value: Any) -> bool:
     """Whether a hyperparameter is known to be zero without tracing."""
     unknown = callable(value) or isinstance(value, jax.core.Tracer)  # pyright: ignore[reportAttributeAccessIssue]

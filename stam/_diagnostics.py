@@ -46,6 +46,8 @@ def diagnostics(state: PyTree) -> Diagnostics:
         >>> print(f"{report.beta1['w']:.2f} {report.step_size}")
         0.73 0.5
     """
+    if isinstance(state, optax.GradientTransformation):
+        raise TypeError("diagnostics takes an optimizer's state, from init or update, not the optimizer.")
     betas = [as_tree(part.beta1, part.mu) for part in _find(state, ScaleByStamState, ScaleByStamLiteState)]
     models = _find(state, ModelBasedState, SppState)
     return Diagnostics(

@@ -65,6 +65,8 @@ def model_based(
         >>> print(f"{stam.diagnostics(state).step_scale:.3f}")
         0.083
     """
+    if isinstance(optimizer, optax.MultiSteps):
+        raise TypeError("Put optax.MultiSteps outside: optax.MultiSteps(stam.model_based(optimizer), ...).")
     if not isinstance(optimizer, optax.GradientTransformation):
         raise TypeError(f"optimizer must be an Optax optimizer, such as optax.sgd(0.1), got {optimizer!r}.")
     inner = optax.with_extra_args_support(optimizer)

@@ -73,7 +73,7 @@ def scale_by_stam(
         adapt_strength=_arguments.fraction("adapt_strength", adapt_strength),
         tau_decay=_arguments.decay("tau_decay", tau_decay),
         variance_decay=_arguments.decay("variance_decay", b2 if variance_decay is None else variance_decay),
-        nesterov=nesterov,
+        nesterov=_arguments.switch("nesterov", nesterov),
         axis_name=axis_name,
     )
 
@@ -90,6 +90,7 @@ def scale_by_stam(
         )
 
     def update(updates: PyTree, state: PyTree, params: PyTree = None) -> tuple[PyTree, ScaleByStamState]:
+        state = _arguments.own_state(state, ScaleByStamState)
         return _step(updates, state, settings, stacked_axes_per_tensor(stacked_axes, state.mu))
 
     return in_working_precision(optax.GradientTransformation(init, update))

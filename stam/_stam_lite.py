@@ -60,7 +60,7 @@ def scale_by_stam_lite(
         eps_root=_arguments.non_negative("eps_root", eps_root),
         adapt_strength=_arguments.fraction("adapt_strength", adapt_strength),
         refresh_every=_arguments.period("refresh_every", refresh_every),
-        nesterov=nesterov,
+        nesterov=_arguments.switch("nesterov", nesterov),
         axis_name=axis_name,
     )
 
@@ -76,6 +76,7 @@ def scale_by_stam_lite(
         )
 
     def update(updates: PyTree, state: PyTree, params: PyTree = None) -> tuple[PyTree, ScaleByStamLiteState]:
+        state = _arguments.own_state(state, ScaleByStamLiteState)
         return _step(updates, state, settings, stacked_axes_per_tensor(stacked_axes, state.mu))
 
     return in_working_precision(optax.GradientTransformation(init, update))

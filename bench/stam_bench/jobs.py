@@ -1,7 +1,7 @@
 """What each command does, apart from parsing its arguments."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -61,17 +61,20 @@ def _carry_out(requests: dict[str, Request]) -> None:
     except KeyboardInterrupt:
         console.print(f"Interrupted. Finished runs are in {out}, and the same command resumes.", soft_wrap=True)
         raise
-    if AGGREGATE in requests or (out / AGGREGATE).exists():
-        _store_aggregate(out)
-    report(out, requests)
-    if gaps:
-        raise BenchError("\n".join(["Some data could not be had, and the report marks the gap.", *gaps]))
+    problems = ["Some data could not be had, and the report marks the gap.", *gaps] if gaps else []
+    stored = load_all(out)
+    if AGGREGATE in requests and not aggregate.scored(stored):
+        problems.append(f"{AGGREGATE} sums up the scored phases, and {out} holds none. Run some first, or run all.")
+    if stored:
+        report(out, requests)
+    if problems:
+        raise BenchError("\n".join(problems))
 
 
 def _store_aggregate(out: Path) -> None:
     stored = load_all(out)
     if not (phases := aggregate.scored(stored)):
-        raise BenchError(f"{AGGREGATE} sums up the scored phases, and {out} holds none. Run some first, or run all.")
+        return
     runs = pd.concat(phase.runs.assign(variant=phase.name + "/" + phase.runs["variant"]) for phase in phases)
     settings = {"experiment": AGGREGATE, "quick": phases[0].quick, "variants": [], "grid": {}, "metric": None}
     write_settings(out / AGGREGATE, settings | {"tasks": {}, "gaps": {}, "environments": [provenance.environment()]})
@@ -80,9 +83,11 @@ def _store_aggregate(out: Path) -> None:
     write_whole(out / AGGREGATE / "summary.csv", summary.to_csv(index=False, lineterminator="\n"))
 
 
-def report(directory: Path, shown: Iterable[str] | None = None) -> None:
+def report(directory: Path, shown: Collection[str] | None = None) -> None:
+    if AGGREGATE in (shown or ()) or (directory / AGGREGATE).exists():
+        _store_aggregate(directory)
     findings, console = analyse(directory), make_console()
-    show_findings(findings, list(findings.stored if shown is None else shown), console)
+    show_findings(findings, findings.stored if shown is None else shown, console)
     console.print(f"Report: {write_report(directory, findings)}", soft_wrap=True)
 
 

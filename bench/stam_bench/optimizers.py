@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 import optax
 
 import stam
+from stam_bench.runs import Run
 
 _DECAYED = ("learning_rate", "weight_decay", "b1")
+_UNDECAYED = ("learning_rate", "b1")
 _DECAYED_FIXED_B1 = ("learning_rate", "weight_decay")
 
 
@@ -39,15 +41,15 @@ OPTIMIZERS: dict[str, Contestant] = {
     "stam": Contestant("STAM", stam.stam, _DECAYED),
     "stam_lite": Contestant("STAMLite", stam.stam_lite, _DECAYED),
     "adamw": Contestant("AdamW", optax.adamw, _DECAYED),
-    "adam": Contestant("Adam", optax.adam),
+    "adam": Contestant("Adam", optax.adam, _UNDECAYED),
     "sgd_momentum": Contestant("SGD+Momentum", partial(optax.sgd, momentum=0.9)),
     "rmsprop": Contestant("RMSProp", optax.rmsprop),
     "adagrad": Contestant("Adagrad", optax.adagrad),
-    "nadam": Contestant("NAdam", optax.nadam),
+    "nadam": Contestant("NAdam", optax.nadam, _UNDECAYED),
     "lamb": Contestant("LAMB", optax.lamb, _DECAYED),
     "lion": Contestant("Lion", optax.lion, _DECAYED),
-    "adabelief": Contestant("AdaBelief", optax.adabelief),
-    "radam": Contestant("RAdam", optax.radam),
+    "adabelief": Contestant("AdaBelief", optax.adabelief, _UNDECAYED),
+    "radam": Contestant("RAdam", optax.radam, _UNDECAYED),
     "stam_fixed": Contestant("STAM, β₁ = 0.9", partial(stam.stam, adapt_strength=0.0), _DECAYED_FIXED_B1),
     "stam_const_beta": Contestant(
         "STAM, β₁ = 0.81", partial(stam.stam, b1=0.81, adapt_strength=0.0), _DECAYED_FIXED_B1
@@ -70,6 +72,11 @@ PAPER_SEVEN = (*STAM_FAMILY, "sgd_momentum", "rmsprop", "adagrad", "nadam", "lam
 ALL_TWELVE = (*PAPER_SEVEN, "adamw", "lion", "adam", "adabelief", "radam")
 CONTROLS = ("adamw_b08", "stam_lite_fixed", "stam_lite_const_beta")
 WITH_STABILITY_INDEX = ("sgd", "sgd_warmup", "sps", "sps_loose", "ngn", "spp")
+
+
+def setting_of(run: Run) -> dict[str, float]:
+    """The hyperparameters of a run that reach its optimizer."""
+    return {name: value for name in OPTIMIZERS[run.optimizer].reads if (value := getattr(run, name)) is not None}
 
 
 def label(name: str) -> str:

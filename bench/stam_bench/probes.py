@@ -7,8 +7,7 @@ import jax
 import numpy as np
 import optax
 
-from stam_bench.errors import BenchError
-from stam_bench.optimizers import OPTIMIZERS
+from stam_bench.optimizers import OPTIMIZERS, setting_of
 from stam_bench.runs import Finished, Outcome, Run
 from stam_bench.timing import Stepper, tree_bytes
 
@@ -23,11 +22,7 @@ class Probe(eqx.Module):
 
 def measure(probe: Probe, runs: Sequence[Run], advance: Callable[[float], None]) -> Iterator[Finished]:
     for run in runs:
-        contestant = OPTIMIZERS[run.optimizer]
-        if probe.timed_steps and contestant.calls_loss:
-            raise BenchError(f"{run.optimizer} needs a loss function, and this phase has none. Leave it out.")
-        setting = {name: value for name in contestant.reads if (value := getattr(run, name)) is not None}
-        yield [(run, _measure(probe, contestant.build(**setting), run.seed))]
+        yield [(run, _measure(probe, OPTIMIZERS[run.optimizer].build(**setting_of(run)), run.seed))]
         advance(1)
 
 

@@ -2,8 +2,10 @@
 
 import dataclasses
 import hashlib
+import inspect
 import os
 import platform
+from collections.abc import Callable
 from importlib import metadata
 from typing import Any
 
@@ -23,6 +25,12 @@ def describe(value: Any) -> Any:
     if isinstance(value, tuple):
         return [describe(item) for item in value]
     return value
+
+
+def describe_factory(build: Callable[..., Any]) -> dict[str, Any]:
+    """The numbers and switches that an optimizer is built with, unless a run's setting overrides them."""
+    parameters = inspect.signature(build).parameters.values()
+    return {p.name: p.default for p in parameters if isinstance(p.default, int | float | str)}
 
 
 def numerics() -> dict[str, Any]:

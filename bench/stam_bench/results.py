@@ -1,7 +1,7 @@
 """Reading stored results. docs/bench.md describes the format."""
 
 import dataclasses
-import io
+import functools
 import json
 import math
 import zipfile
@@ -9,16 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from stam_bench.errors import BenchError
-from stam_bench.runs import Run, worst_score
+from stam_bench.runs import Run
+from stam_bench.runs_file import empty_runs, read_runs
 
 FORMAT_VERSION = 1
 RUNS_FILE, SETTINGS_FILE = "runs.csv", "settings.json"
-TEXT_COLUMNS = ("variant", "optimizer", "size", "status")
-_STATUSES = ("ok", "diverged")
-_SCORES = ("final_loss", "final_accuracy", "online_loss", "recovery_steps")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,8 +42,12 @@ class Results:
 
     @property
     def variants(self) -> list[str]:
-        """Those that have their data."""
-        return [variant for variant in self.settings["variants"] if variant not in self.gaps]
+        """Those that have their data, or runs from when they had it."""
+        return [variant for variant in self.settings["variants"] if variant not in self.lacking]
+
+    @property
+    def lacking(self) -> list[str]:
+        return [variant for variant in self.gaps if not (self.runs["variant"] == variant).any()]
 
     @property
     def gaps(self) -> dict[str, str]:
@@ -63,6 +64,14 @@ class Results:
     def settings_per_variant(self) -> int:
         return math.prod(map(len, self.settings["grid"].values()))
 
+    @functools.cached_property
+    def traced(self) -> "Results":
+        """Without the trained runs whose curves have been deleted."""
+        if "distance" not in self.runs or not self.settings["variants"]:
+            return self
+        kept = np.array([curves_path(self.folder, run).exists() for run in runs_of(self.runs)], bool)
+        return dataclasses.replace(self, runs=self.runs[kept])
+
     def curves(self, rows: Any, name: str) -> np.ndarray:
         """One curve of each of these rows, stacked."""
         curves = []
@@ -72,9 +81,7 @@ class Results:
                 with np.load(path, allow_pickle=False) as stored:
                     curves.append(stored[name])
             except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile) as error:
-                raise BenchError(
-                    f"{path} is missing or damaged ({error}). Delete its row from {RUNS_FILE}, and run it again."
-                ) from None
+                raise BenchError(f"{path} is damaged ({error}). Delete it, and run {self.name} again.") from None
         return np.stack(curves)
 
 
@@ -99,11 +106,7 @@ def load_all(directory: Path) -> dict[str, Results]:
 
 def load(folder: Path) -> Results:
     path = folder / RUNS_FILE
-    return Results(folder, _read_settings(folder / SETTINGS_FILE), _read_runs(path) if path.exists() else empty_runs())
-
-
-def empty_runs() -> Any:
-    return pd.DataFrame(columns=[*Run._fields, "final_loss", "size", "status"])
+    return Results(folder, _read_settings(folder / SETTINGS_FILE), read_runs(path) if path.exists() else empty_runs())
 
 
 def _read_settings(path: Path) -> dict[str, Any]:
@@ -119,77 +122,3 @@ def _read_settings(path: Path) -> dict[str, Any]:
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise BenchError(f"{path} is missing or damaged ({error!r}), so the runs beside it cannot be used.") from None
     return settings
-
-
-def _read_runs(path: Path) -> Any:
-    try:
-        runs = _parse(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise BenchError(f"{path} cannot be used: {str(error).strip()}.") from None
-    diverged = runs["status"] == "diverged"
-    for metric in set(_SCORES) & set(runs):
-        runs.loc[diverged, metric] = worst_score(metric)
-    return runs
-
-
-def _parse(text: str) -> Any:
-    """The table, also as a spreadsheet saves it: any separator or case, a title, empty rows, decimal commas."""
-    lines = text.splitlines()
-    header = next((number for number, line in enumerate(lines) if "learning_rate" in line.lower()), None)
-    if header is None:
-        raise ValueError("it has no header with the column learning_rate")
-    separator = max(",;\t|", key=lines[header].count)
-    # The status comes last, so a row that a crash cut short is known by lacking both that and its line end.
-    torn = not text.endswith("\n") and not any(word in lines[-1].lower() for word in (*_STATUSES, "status"))
-    body = io.StringIO("\n".join(lines[header : -1 if torn else None]))
-    cells: Any = pd.read_csv(
-        body,
-        sep=separator,
-        dtype=str,
-        keep_default_na=False,
-        skip_blank_lines=False,
-        skipinitialspace=True,
-        header=None,
-    )
-    cells = cells.fillna("").apply(lambda column: column.str.strip())
-    cells.index += header + 1  # line numbers
-    cells = cells.set_axis(cells.iloc[0].str.lower().tolist(), axis=1).iloc[1:]
-    cells = cells.loc[(cells != "").any(axis=1), cells.columns != ""]
-    if missing := set(empty_runs()) - set(cells):
-        raise ValueError(f"it lacks the columns {', '.join(sorted(missing))}")
-    if cells.columns.has_duplicates:
-        raise ValueError(f"it has two columns named {cells.columns[cells.columns.duplicated()][0]}")
-
-    runs = pd.DataFrame({name: _column(name, cells[name], separator) for name in cells})
-    _refuse(~runs["status"].isin(_STATUSES), "a status other than ok or diverged")
-    _refuse(
-        runs[list(Run._fields[:-1])].replace("", np.nan).isna().any(axis=1),
-        "an empty cell where the run is named",
-    )
-    _refuse(runs.duplicated(list(Run._fields)), "a run that is already listed")
-    for metric in filter(runs.__contains__, _SCORES):
-        # Means would pass over the gap. A phase that has no such score leaves it empty in all its rows.
-        scored = runs[metric].notna()
-        _refuse(
-            (runs["status"] == "ok") & ~scored & scored.groupby(runs["variant"]).transform("any"),
-            f"status ok but no {metric}",
-        )
-    return runs.astype({"seed": int}).reset_index(drop=True)
-
-
-def _column(name: str, cells: Any, separator: str) -> Any:
-    if name in TEXT_COLUMNS:
-        return cells.str.lower()
-
-    def number(line: int, cell: str) -> float:
-        try:
-            return float((cell if separator == "," else cell.replace(",", ".")) or "nan")
-        except ValueError:
-            raise ValueError(f"line {line} has {cell!r} for {name}, which is not a number") from None
-
-    return pd.Series([number(line, cell) for line, cell in cells.items()], cells.index, dtype=float)
-
-
-def _refuse(bad: Any, what: str) -> None:
-    if bad.any():
-        raise ValueError(f"line {bad.idxmax()} has {what}")

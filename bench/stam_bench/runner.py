@@ -20,7 +20,7 @@ import optax
 from jaxtyping import Array, PyTree
 
 import stam
-from stam_bench.optimizers import OPTIMIZERS
+from stam_bench.optimizers import OPTIMIZERS, setting_of
 from stam_bench.runs import Finished, Outcome, Run, worst_score
 from stam_tasks.task import Task
 
@@ -105,16 +105,11 @@ def _lanes(task: Task) -> int:
     return _LANES if operations <= _MAPPED_OPERATIONS and inputs.size <= _MAPPED_INPUTS else 1
 
 
-def _setting(run: Run) -> tuple[tuple[str, float], ...]:
-    given = ((name, getattr(run, name)) for name in OPTIMIZERS[run.optimizer].reads)
-    return tuple((name, value) for name, value in given if value is not None)
-
-
 def train(task: Task, runs: Sequence[Run], advance: Callable[[float], None]) -> Iterator[Finished]:
     """Train runs of one optimizer, yielding them as they finish. `advance` is told the progress, in runs."""
     alike: dict[Any, list[Run]] = defaultdict(list)
     for run in runs:
-        alike[run.seed, _setting(run)].append(run)
+        alike[run.seed, *setting_of(run).items()].append(run)
     lanes, groups = _lanes(task), iter(alike.values())
     while chunk := list(itertools.islice(groups, lanes)):
         leaders = [group[0] for group in chunk]
@@ -136,7 +131,7 @@ def _train_lanes(task: Task, runs: Sequence[Run], tick: Callable[[], None]) -> l
     arrays = jax.device_put(arrays)
     programs = _task_programs(skeleton)
     init, update = _optimizer_programs(name, skeleton if calls_loss else None)
-    setting = {key: jnp.array([getattr(run, key) for run in runs], jnp.float32) for key, _ in _setting(runs[0])}
+    setting = {key: jnp.array([getattr(run, key) for run in runs], jnp.float32) for key in setting_of(runs[0])}
 
     model, data = _start(task, [run.seed for run in runs])
     initial, state = _flatten(model), init(setting, model)

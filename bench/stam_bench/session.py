@@ -9,6 +9,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from stam_bench import provenance
 from stam_bench.experiments.experiment import QUICK_SEEDS, Experiment, Inputs
+from stam_bench.optimizers import OPTIMIZERS
 from stam_bench.store import Store
 from stam_tasks.data.files import DataError
 
@@ -39,9 +40,12 @@ def carry_out(experiment: Experiment, request: Request, console: Console) -> dic
     quick = request.inputs.quick
     seeds = request.seeds or (min(experiment.seeds, QUICK_SEEDS) if quick else experiment.seeds)
     with Store.open(request.out / experiment.name, protocol(experiment, quick)) as store:
+        names = request.optimizers or experiment.optimizers
+        for name in names:
+            store.record_optimizer(name, OPTIMIZERS[name].build)
         jobs, gaps, total = [], {}, 0
         for variant, build in experiment.variants.items():
-            wanted = [experiment.runs(variant, name, seeds) for name in request.optimizers or experiment.optimizers]
+            wanted = [experiment.runs(variant, name, seeds) for name in names]
             pending = [left for runs in wanted if (left := [run for run in runs if run not in store.done])]
             try:
                 task = build(request.inputs)

@@ -4,7 +4,7 @@ import contextlib
 import io
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from stam_bench import provenance, results
 from stam_bench.errors import BenchError
 from stam_bench.results import FORMAT_VERSION, RUNS_FILE, SETTINGS_FILE
 from stam_bench.runs import Finished, Run
+from stam_bench.runs_file import empty_runs
 
 
 def write_whole(path: Path, content: str | bytes) -> None:
@@ -48,13 +49,14 @@ class Store:
         self._folder = folder
         protocol = json.loads(json.dumps(protocol))  # as it will read back
         self._settings: dict[str, Any] = dict(protocol) | {"tasks": {}, "gaps": {}, "environments": []}
-        runs = results.empty_runs()
+        runs = traced = empty_runs()
         if (folder / RUNS_FILE).exists():
             stored = results.load(folder)
             if len(stored.runs):
                 self._require_same(stored.settings, protocol)
-                self._settings, runs = stored.settings, stored.runs
-        self.done: set[Run] = set(results.runs_of(runs))
+                self._settings, runs, traced = stored.settings, stored.runs, stored.traced.runs
+        self._listed = set(results.runs_of(runs))
+        self.done: set[Run] = set(results.runs_of(traced))
         self._columns: list[str] = list(runs)
         write_settings(folder, self._settings)
         write_table(folder, runs)
@@ -73,17 +75,15 @@ class Store:
             yield cls(folder, protocol)
 
     def record_task(self, variant: str, task: Any) -> None:
-        description = provenance.describe(task)
-        if self._has(variant):
-            self._require_same(self._settings["tasks"][variant], description)
-        self._settings["tasks"][variant] = description
         self._settings["gaps"].pop(variant, None)
-        write_settings(self._folder, self._settings)
+        self._record("tasks", variant, provenance.describe(task), any(run.variant == variant for run in self._listed))
+
+    def record_optimizer(self, name: str, build: Callable[..., Any]) -> None:
+        used = any(run.optimizer == name for run in self._listed)
+        self._record("optimizers", name, provenance.describe_factory(build), used)
 
     def record_gap(self, variant: str, reason: str) -> None:
-        if not self._has(variant):  # runs that are already stored stay in the report
-            self._settings["gaps"][variant] = reason
-            write_settings(self._folder, self._settings)
+        self._record("gaps", variant, reason, used=False)
 
     def add(self, finished: Finished) -> None:
         if (environment := provenance.environment()) not in self._settings["environments"]:
@@ -105,15 +105,25 @@ class Store:
             }
             for run, outcome in finished
         )
-        if added := [str(column) for column in rows if column not in self._columns]:
+        # Appending will not do for new columns, or for a run that is repeated because its curves were deleted.
+        added = [str(column) for column in rows if column not in self._columns]
+        repeated = self._listed.intersection(run for run, _ in finished)
+        if added or repeated:
             self._columns = [*(column for column in self._columns if column != "status"), *added, "status"]
-            write_table(self._folder, results.load(self._folder).runs.reindex(columns=self._columns))
+            stored = results.load(self._folder).runs
+            kept = np.array([run not in repeated for run in results.runs_of(stored)], bool)
+            write_table(self._folder, stored[kept].reindex(columns=self._columns))
         with (self._folder / RUNS_FILE).open("a", encoding="utf-8", newline="") as file:
             file.write(rows.reindex(columns=self._columns).to_csv(header=False, index=False, lineterminator="\n"))
-        self.done.update(run for run, _ in finished)
+        for runs in (self._listed, self.done):
+            runs.update(run for run, _ in finished)
 
-    def _has(self, variant: str) -> bool:
-        return variant in self._settings["tasks"] and any(run.variant == variant for run in self.done)
+    def _record(self, kind: str, name: str, description: Any, used: bool) -> None:
+        recorded = self._settings.setdefault(kind, {})
+        if used and name in recorded:
+            self._require_same(recorded[name], description)
+        recorded[name] = description
+        write_settings(self._folder, self._settings)
 
     def _require_same(self, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
         for key, value in wanted.items():

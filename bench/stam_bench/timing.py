@@ -13,6 +13,11 @@ def tree_bytes(tree: PyTree) -> int:
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
+def _squared_norm(params: PyTree) -> Any:
+    """A loss for the optimizers that evaluate one."""
+    return optax.tree.norm(params, squared=True)
+
+
 class Stepper:
     """`update` plus `apply_updates`, compiled as a trainer would, with parameters and state of its own."""
 
@@ -20,7 +25,7 @@ class Stepper:
         optimizer = optax.with_extra_args_support(optimizer)
 
         def step(params: PyTree, state: PyTree, grads: PyTree, loss: Any) -> tuple[PyTree, PyTree]:
-            updates, state = optimizer.update(grads, state, params, value=loss)
+            updates, state = optimizer.update(grads, state, params, value=loss, value_fn=_squared_norm)
             return optax.apply_updates(params, updates), state
 
         # Copies, since donation needs buffers that nothing else shares.

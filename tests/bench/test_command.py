@@ -88,3 +88,20 @@ def test_speed_reports_each_optimizer_beside_its_peer(command):
     status, printed = command("speed", "--trees", "table", "--parameters", 100_000, "--rounds", 1)
     states = dict(re.findall(r"^(stam|stam_lite|sps) .*\d× +(\d\.\d\d)× ", printed, re.MULTILINE))
     assert status == 0 and states == {"stam": "2.00", "stam_lite": "1.00", "sps": "0.00"}
+
+
+def test_deleted_curves_are_flagged_and_then_restored(command, tmp_path):
+    arguments = ["run", "toy", "--optimizers", "sgd", "--out", tmp_path]
+    command(*arguments)
+    whole = runs_in(tmp_path / "toy").sort_values("learning_rate", ignore_index=True)
+    (lost := next(tmp_path.glob("toy/curves/*"))).unlink()
+    status, printed = command("report", tmp_path)
+    assert status == 0 and "curves of 1 runs are gone" in printed
+    assert command(*arguments)[0] == 0 and lost.exists()
+    assert runs_in(tmp_path / "toy").sort_values("learning_rate", ignore_index=True).equals(whole)
+
+
+def test_an_empty_aggregate_does_not_hide_missing_data(command, tmp_path):
+    message, _ = command("run", "vowel", "phase11", "--data-dir", tmp_path, "--out", tmp_path)
+    assert "vowel.scale is missing" in message and "holds none" in message
+    assert (tmp_path / "report.html").exists()

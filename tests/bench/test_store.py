@@ -1,8 +1,10 @@
+import functools
 import shutil
 from pathlib import Path
 
 import pytest
 
+import stam
 from stam_bench import results
 from stam_bench.errors import BenchError
 from stam_bench.experiments import EXPERIMENTS
@@ -90,3 +92,17 @@ def test_a_damaged_table_gets_the_place_and_the_cause(table, old, new, message):
     table.write_text(table.read_text().replace(old, new))
     with pytest.raises(BenchError, match=f"runs.csv .*{message}"):
         results.load(table.parent)
+
+
+def test_a_changed_optimizer_is_refused(table):
+    with Store.open(table.parent, protocol(PHASE, False)) as store:
+        store.record_optimizer("stam", stam.stam)
+    with pytest.raises(BenchError, match=r"b1 is 0\.9"), Store.open(table.parent, protocol(PHASE, False)) as store:
+        store.record_optimizer("stam", functools.partial(stam.stam, b1=0.1))
+
+
+def test_a_column_of_the_users_survives_more_runs(table, invent):
+    header, first, *others = table.read_text().splitlines()
+    table.write_text("\n".join([header + ",note", first + ",Looks odd", *(line + "," for line in others)]))
+    invent("phase9", ["lion"], lambda run: 0.5, seeds=1)
+    assert results.load(table.parent).runs["note"].tolist() == ["Looks odd", "", "", "", ""]

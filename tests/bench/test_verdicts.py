@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from stam_bench.analysis.aggregate import summary
 from stam_bench.analysis.findings import analyse
 from stam_bench.analysis.statistics import Verdict, estimate
 from stam_bench.experiments import SCORED_PHASES
@@ -99,3 +100,14 @@ def test_the_posters_claims(invent, judged, sign, verdict):
     invent("vowel", ["sgd", "sps"], outcome, seeds=2)
     assert judged("SPS holds").verdict is verdict
     assert judged("Ω_T predicts").verdict is verdict
+
+
+def test_ranks_use_shared_seeds_alone(invent, tmp_path):
+    invent("phase3", ["stam"], lambda run: 0.51 + run.seed / 10, seeds=2)
+    invent("phase3", ["adamw"], lambda run: 0.5 + run.seed / 10, seeds=5)
+    assert summary(analyse(tmp_path).stored).set_index("optimizer")["rank"].to_dict() == {"stam": 1, "adamw": 2}
+
+
+def test_diverging_with_everyone_is_no_top_three_finish(invent, judged):
+    invent("phase3", PAPER_SEVEN, lambda run: np.nan, seeds=2)
+    assert judged("Top three").ours.startswith("0 of 1")

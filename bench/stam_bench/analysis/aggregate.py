@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from stam_bench.analysis.phases import state_sizes
-from stam_bench.analysis.scores import as_gain, scores_of
+from stam_bench.analysis.scores import as_gain, ranking, scores_of
 from stam_bench.analysis.statistics import Estimate, estimate
 from stam_bench.analysis.table import Table
 from stam_bench.experiments import EXPERIMENTS, SCORED_PHASES
@@ -26,15 +26,17 @@ def _gains(results: Results, field: Sequence[str]) -> Any:
     """Seeds by optimizers, larger better; empty unless the phase has its data and its share of the field."""
     entrants = [name for name in field if name in EXPERIMENTS[results.name].optimizers]
     scores = scores_of(results)
-    if results.gaps or not set(entrants) <= set(scores):
+    if results.lacking or not set(entrants) <= set(scores):
         return pd.DataFrame()
-    entrants = [name for name in field if name in scores]
-    return as_gain(scores[entrants].dropna(), results.metric)
+    # Others join only if they have all of those seeds, so that adding one never costs the rest any.
+    return as_gain(scores.dropna(subset=entrants).filter(field).dropna(axis=1), results.metric)
 
 
 def _family_rank(means: np.ndarray, names: Sequence[str]) -> np.ndarray:
     ours = np.isin(names, STAM_FAMILY)
-    return 1 + (means[..., ~ours] > means[..., ours].max(axis=-1, keepdims=True)).sum(axis=-1)
+    best = means[..., ours].max(axis=-1, keepdims=True)
+    diverged = np.isin(best, (0, -np.inf))  # the worst scores: a tie on them is no place at the top
+    return 1 + ((means[..., ~ours] > best) | diverged).sum(axis=-1)
 
 
 def top_three(stored: Stored, field: Sequence[str]) -> tuple[Estimate, int]:
@@ -53,15 +55,20 @@ def top_three(stored: Stored, field: Sequence[str]) -> tuple[Estimate, int]:
     return Estimate(count, low, high, _RESAMPLES), phases
 
 
+def short_handed(stored: Stored, field: Sequence[str]) -> list[str]:
+    """The counted phases that did not run the whole field."""
+    return [results.name for results in scored(stored) if 0 < _gains(results, field).shape[1] < len(field)]
+
+
 def summary(stored: Stored) -> Any:
     """A row per phase and optimizer: mean, interval, rank, and the optimizer's step time and state size."""
     rows = []
     for results in scored(stored):
-        scores = scores_of(results)
-        ranks = as_gain(scores, results.metric).mean().filter(ALL_TWELVE).rank(ascending=False, method="min")
+        scores = scores_of(results).dropna()
+        ranks = ranking(scores.filter(ALL_TWELVE), results.metric)
         rows += [
             {"phase": results.name, "optimizer": name, "metric": results.metric}
-            | estimate(scores[name].dropna())._asdict()
+            | estimate(scores[name])._asdict()
             | {"rank": ranks.get(name)}
             for name in scores
         ]
@@ -104,6 +111,7 @@ def aggregate_tables(stored: Stored) -> list[Table]:
             "Winner": winner(r),
         }
         for r in scored(stored)
+        if rank(r, PAPER_SEVEN)
     ]
     means, phases = overall(stored)
     rows = [
@@ -118,5 +126,5 @@ def aggregate_tables(stored: Stored) -> list[Table]:
     ]
     return [
         Table("Place of the better STAM variant", places, "By mean accuracy, or loss in phases 2 and 8."),
-        Table("Overall", rows, f"Over the phases that all of these ran: {', '.join(phases)}."),
+        Table("Overall", rows, f"Among these alone, over the phases that all of these ran: {', '.join(phases)}."),
     ]

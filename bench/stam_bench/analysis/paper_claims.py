@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from stam_bench.analysis import streams
-from stam_bench.analysis.aggregate import Stored, top_three
+from stam_bench.analysis.aggregate import Stored, short_handed, top_three
 from stam_bench.analysis.phases import state_sizes
 from stam_bench.analysis.scores import difference, scores_of
 from stam_bench.analysis.statistics import Claim, Verdict, estimate, unmeasured
@@ -78,6 +78,8 @@ def _top_three(stored: Stored, field: Sequence[str], among: str) -> Claim:
         if missing
         else "phases 2 to 10, bootstrap over seeds"
     )
+    if fewer := short_handed(stored, field):
+        basis += f"; {' and '.join(fewer)} ran fewer rivals, which can only favour STAM"
     return Claim(statement, "10 of 12", ours, verdict, basis)
 
 

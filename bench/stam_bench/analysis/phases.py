@@ -5,15 +5,11 @@ from typing import Any
 import numpy as np
 
 from stam_bench.analysis import published
-from stam_bench.analysis.scores import as_gain, by_seed, complete_runs, difference, scores_of
+from stam_bench.analysis.scores import by_seed, complete_runs, difference, ranking, scores_of
 from stam_bench.analysis.statistics import estimate, number
 from stam_bench.analysis.table import METRIC_NAMES, Table
 from stam_bench.optimizers import label
 from stam_bench.results import Results
-
-
-def _ranked(scores: Any, metric: str) -> list[str]:
-    return as_gain(scores, metric).mean().sort_values(ascending=False, kind="stable").index.tolist()
 
 
 def _diverged(runs: Any) -> str:
@@ -31,7 +27,7 @@ def reproduction(results: Results) -> Table:
     runs = complete_runs(results)
     runs = runs[runs["seed"] < seeds]
     rows = []
-    for name in _ranked(by_seed(runs, results.metric), results.metric):
+    for name in ranking(by_seed(runs, results.metric), results.metric).index:
         own, row = runs[runs["optimizer"] == name], {"Optimizer": label(name)}
         for metric in filter(runs.columns.__contains__, ("final_accuracy", "final_loss")):
             with np.errstate(invalid="ignore"):
@@ -52,7 +48,7 @@ def comparison(results: Results) -> Table:
     """Every stored seed, with each optimizer paired against AdamW."""
     runs, scores, metric = complete_runs(results), scores_of(results), results.metric
     rows = []
-    for name in _ranked(scores, metric):
+    for name in ranking(scores, metric).index:
         own, gap = estimate(scores[name].dropna()), difference(scores, name, "adamw")
         rows.append(
             {
@@ -63,14 +59,14 @@ def comparison(results: Results) -> Table:
                 "Diverged": _diverged(runs[runs["optimizer"] == name]),
             }
         )
-    return Table("On all seeds", rows, "Mean [95% interval]. Differences are paired by seed.")
+    return Table("On all seeds", rows, "Mean [95% interval]. The order, and any differences, are on shared seeds.")
 
 
 def breakdown(results: Results) -> Table:
     scores = {variant: by_seed(complete_runs(results, variant), results.metric).mean() for variant in results.variants}
     rows = [
         {"Optimizer": label(name)} | {variant: number(means[name]) for variant, means in scores.items()}
-        for name in _ranked(scores_of(results), results.metric)
+        for name in ranking(scores_of(results), results.metric).index
     ]
     return Table(f"Mean {METRIC_NAMES[results.metric]} by variant", rows)
 

@@ -36,6 +36,11 @@ def as_gain(scores: Any, metric: str) -> Any:
     return scores if metric in HIGHER_IS_BETTER else -scores
 
 
+def ranking(scores: Any, metric: str) -> Any:
+    """Each optimizer's place, best first, on the seeds that all of them have."""
+    return as_gain(scores.dropna(), metric).mean().rank(ascending=False, method="min").sort_values(kind="stable")
+
+
 def difference(scores: Any, first: str, second: str) -> Estimate | None:
     """`first` minus `second`, on the seeds that both have."""
     if first not in scores or second not in scores:

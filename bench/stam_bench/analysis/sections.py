@@ -7,6 +7,7 @@ from stam_bench.analysis import aggregate, phases, stability, streams
 from stam_bench.analysis.scores import complete_runs
 from stam_bench.analysis.table import Table
 from stam_bench.experiments import AGGREGATE, EXPERIMENTS, GROUPS, SCORED_PHASES
+from stam_bench.optimizers import WITH_STABILITY_INDEX
 from stam_bench.results import Results
 
 QUICK_WARNING = "QUICK RUN: reduced sizes and seeds. These figures show that the bench works, not what holds."
@@ -29,17 +30,30 @@ class Section(NamedTuple):
 
 def sections(stored: aggregate.Stored) -> list[Section]:
     found = []
-    for name in dict.fromkeys((*GROUPS["all"], *EXPERIMENTS)):
-        if name not in stored:
-            continue
+    for name in filter(stored.__contains__, dict.fromkeys((*GROUPS["all"], *EXPERIMENTS, *stored))):
         results = stored[name]
         if name == AGGREGATE:
             title, tables = "All scored phases together", aggregate.aggregate_tables(stored)
             warnings = [note for phase in aggregate.scored(stored) for note in phase.notes]
-        else:
+        elif name in EXPERIMENTS:
             title, tables = EXPERIMENTS[name].title, _TABLES[name](results) if len(results.runs) else []
-            warnings = [f"Gap in {variant}: {reason}" for variant, reason in results.gaps.items()] + results.notes
-            if left_out := len(results.runs) - len(complete_runs(results)):
-                warnings.append(f"Unfinished: {left_out} runs await the rest of their grid. Run the command again.")
+            warnings = _warnings(results)
+        else:
+            title, tables, warnings = "Left out", [], ["This folder does not have the name of an experiment."]
         found.append(Section(name, title, results.quick, [table for table in tables if table.rows], warnings))
     return found
+
+
+def _warnings(results: Results) -> list[str]:
+    warnings = [f"Gap in {variant}: {reason}" for variant, reason in results.gaps.items()] + results.notes
+    runs, again = results.runs, f"Run {results.name} again"
+    if set(results.variants) - set(runs["variant"]) or len(complete_runs(results)) < len(runs):
+        warnings.append(f"Unfinished: a seed counts only once its whole grid has run. {again}.")
+    if deleted := len(runs) - len(results.traced.runs):
+        warnings.append(f"The curves of {deleted} runs are gone, so what needs them is left out. {again}.")
+    if len(results.settings["environments"]) > 1:
+        warnings.append("These runs come from more than one machine or set of versions; settings.json lists them.")
+    unindexed = set(runs["optimizer"]) - set(WITH_STABILITY_INDEX)
+    if unindexed and results.name in (*stability.SWEEPS, "toy"):
+        warnings.append(f"In runs.csv only, as they record no stability index: {', '.join(sorted(unindexed))}.")
+    return warnings

@@ -9,7 +9,7 @@ import pandas as pd
 
 import stam
 from stam_bench.analysis.scores import complete_runs, difference
-from stam_bench.analysis.statistics import Claim, estimate, number
+from stam_bench.analysis.statistics import Claim, estimate, number, unmeasured
 from stam_bench.analysis.table import Table
 from stam_bench.experiments import EXPERIMENTS
 from stam_bench.experiments.poster import POSTER
@@ -28,7 +28,7 @@ def sweep(results: Results, variant: str) -> Any:
 
     `bound` is the best loss found plus Ω_T, from the run's own δ and the distance to the seed's best point.
     """
-    runs = complete_runs(results, variant)
+    runs = complete_runs(results.traced, variant)
     runs = runs[runs["optimizer"].isin(WITH_STABILITY_INDEX)].reset_index(drop=True)
     if runs.empty:
         return runs
@@ -84,14 +84,22 @@ def poster_claims(stored: Mapping[str, Results]) -> list[Claim]:
     claims = []
     for results, variant, runs in sweeps(stored):
         where, largest = sweep_title(results, variant), _largest_working(runs)
+        top = np.log10(runs["learning_rate"]).max()
         published = "up to α ≈ 10, against 1" if results.name.startswith("resnet") else "plotted"
         for name in ("sps", "ngn"):
             if gap := difference(largest, name, "sgd"):
                 statement = f"{where}: {label(name)} holds at step sizes where SGD fails"
                 basis = f"decades beyond SGD's largest working α; {gap.seeds} seeds"
-                claims.append(Claim(statement, published, gap.text(signed=True), gap.exceeds(), basis))
+                # A method that still works at the top of the grid may hold further.
+                ours = "at least " * bool(largest[name].max() == top) + gap.text(signed=True)
+                claims.append(
+                    Claim(statement, published, ours, gap.exceeds(), basis)
+                    if largest["sgd"].min() < top
+                    else unmeasured(statement, published, "a step size at which SGD fails")
+                )
         if len(shares := _ordering(runs)):
             share = estimate(shares)
+            share = share._replace(low=max(share.low, 0), high=min(share.high, 1))
             basis = f"share of working and failing α that it orders correctly, against {_ORDERED}; {share.seeds} seeds"
             statement = f"{where}: Ω_T predicts the range that works"
             claims.append(Claim(statement, "“qualitatively”", share.text(), share.exceeds(_ORDERED), basis))
@@ -104,10 +112,9 @@ def sweep_tables(results: Results) -> list[Table]:
         rows = []
         for name, own in runs.groupby("optimizer", sort=False):
             by_rate = own.groupby("learning_rate")
-            losses, working = (
-                by_rate["final_loss"].mean(),
-                by_rate["works"].mean().loc[lambda share: share > 0.5].index,
-            )
+            losses = by_rate["final_loss"].mean()
+            working = by_rate["works"].mean().loc[lambda share: share > 0.5].index
+            residuals = results.curves(own, "solver_residual") if OPTIMIZERS[name].calls_loss else None
             diverged = int((own["status"] == "diverged").sum())
             rows.append(
                 {
@@ -115,6 +122,8 @@ def sweep_tables(results: Results) -> list[Table]:
                     "Best loss": number(losses.min()),
                     "At α": f"{losses.idxmin():g}",
                     "Works from": f"{working.min():g} to {working.max():g}" if len(working) else "nowhere",
+                    f"Loss at α = {losses.index[-1]:g}": number(losses.iloc[-1]),
+                    "Median solver residual": "" if residuals is None else f"{np.median(residuals):.0e}",
                     "Diverged": f"{diverged} of {len(own)}" if diverged else "",
                 }
             )

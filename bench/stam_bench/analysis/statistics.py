@@ -57,7 +57,7 @@ def estimate(samples: Any) -> Estimate:
     values = np.asarray(samples, float)
     with np.errstate(invalid="ignore", over="ignore"):
         mean = float(values.mean())
-        if np.isinf(mean):  # a diverged run decides the matter
+        if np.isinf(mean) and len(values) > 1:  # a diverged run decides the matter
             return Estimate(mean, mean, mean, len(values))
         if len(values) < 2 or np.isnan(mean):
             return Estimate(mean, -np.inf, np.inf, len(values))

@@ -7,7 +7,7 @@ import pandas as pd
 from stam_bench.analysis.scores import by_seed, complete_runs, difference
 from stam_bench.analysis.statistics import estimate
 from stam_bench.analysis.table import Table
-from stam_bench.optimizers import label
+from stam_bench.optimizers import OPTIMIZERS, label
 from stam_bench.results import Results
 
 WINDOW = 200
@@ -19,8 +19,8 @@ def jump_step(results: Results) -> int:
 
 def beta_around_jump(results: Results) -> dict[str, tuple[Any, Any]]:
     """Per optimizer that has a β₁, its mean for each seed in the steps just before and just after the jump."""
-    around = {}
-    for name, rows in results.runs[results.runs["status"] == "ok"].groupby("optimizer", sort=False):
+    around, runs = {}, results.traced.runs
+    for name, rows in runs[runs["status"] == "ok"].groupby("optimizer", sort=False):
         if name.startswith("stam"):
             beta, step = results.curves(rows, "beta1"), jump_step(results)
             around[name] = (
@@ -73,7 +73,8 @@ def drift_tables(results: Results) -> list[Table]:
             rows.append(
                 {
                     "Optimizer": label(name),
-                    "Best rate, b1": f"{rate:g}{' (edge)' * (rate in (min(rates), max(rates)))}, {own['b1'].iloc[0]:g}",
+                    "Best rate": f"{rate:g}" + " (edge)" * (rate in (min(rates), max(rates))),
+                    "b1": f"{own['b1'].iloc[0]:g}" if name in OPTIMIZERS and "b1" in OPTIMIZERS[name].reads else "",
                     "Online loss": estimate(losses[name].dropna()).text(),
                     "Minus AdamW's": gap.text(signed=True) if gap and name != "adamw" else "",
                     "Steps to recover": recovery.text(),

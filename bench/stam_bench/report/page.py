@@ -46,7 +46,7 @@ def _save(drawing: Drawing, folder: Path, findings: Findings) -> dict[str, str]:
     sources = [findings.stored[name] for name in drawing.sources]
     caveats = [QUICK_WARNING] * any(results.quick for results in sources)
     caveats += [note for results in sources for note in results.notes]
-    caveats += [f"{results.name} lacks {', '.join(results.gaps)}." for results in sources if results.gaps]
+    caveats += [f"{results.name} lacks {', '.join(results.lacking)}." for results in sources if results.lacking]
     if caveats:
         drawing.figure.supxlabel("\n".join(caveats), fontsize=7, color="#A33", parse_math=False)
     rendered = {}

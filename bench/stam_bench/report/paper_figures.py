@@ -23,9 +23,10 @@ def paper_figures(stored: aggregate.Stored) -> Iterator[Drawing]:
     if not aggregate.scored(stored) and not {"beta", "drift"} & set(stored):
         return
     yield _mechanism()
-    yield _beta(stored)
-    if "phase9" in stored:
-        yield _trajectories(stored["phase9"])
+    traced = {name: results.traced for name, results in stored.items() if len(complete_runs(results.traced))}
+    yield _beta(traced)
+    if "phase9" in traced:
+        yield _trajectories(traced["phase9"])
     if "phase5c" in stored:
         yield _rates(stored["phase5c"])
     means, phases = aggregate.overall(stored)
@@ -33,8 +34,8 @@ def paper_figures(stored: aggregate.Stored) -> Iterator[Drawing]:
         yield _memory(means, phases)
     if compared := [stored[name] for name in ("phase6", "phase9", "phase10") if name in stored]:
         yield _comparison(compared)
-    if "drift" in stored:
-        yield _drift(stored["drift"])
+    if "drift" in traced:
+        yield _drift(traced["drift"])
 
 
 def _beta_at(ratio: Any, strength: float = 0.2) -> np.ndarray:
@@ -136,11 +137,11 @@ def _memory(means: Any, phases: list[str]) -> Drawing:
 
 def _comparison(compared: list[Results]) -> Drawing:
     figure, axes = panels(len(compared), sharey=True)
-    tables = [scores_of(results) for results in compared]
+    tables = [scores_of(results).dropna() for results in compared]
     names = plotted(set(_SHOWN) & {name for scores in tables for name in scores})
     for axis, results, scores in zip(axes, compared, tables, strict=True):
         for name in filter(scores.columns.__contains__, names):
-            score = estimate(scores[name].dropna())
+            score = estimate(scores[name])
             margin = score.high - score.mean if score.seeds > 1 else None
             axis.errorbar(score.mean, names.index(name), xerr=margin, capsize=2, markersize=5, **look(name))
         axis.set(title=f"{results.name}: {EXPERIMENTS[results.name].title}", xlabel="accuracy")

@@ -66,9 +66,9 @@ def look(name: str) -> dict[str, Any]:
     return {"color": colour(name), "marker": _LOOKS[name][1], "label": label(name)}
 
 
-def panels(columns: int, rows: int = 1, height: float = 2.9, **options: Any) -> tuple[Figure, Any]:
-    figure = Figure(figsize=(max(6.0, min(3.3 * columns, 9.0)), height * rows), layout="constrained")
-    return figure, figure.subplots(rows, columns, squeeze=False, **options).ravel()
+def panels(columns: int, height: float = 2.9, **options: Any) -> tuple[Figure, Any]:
+    figure = Figure(figsize=(max(6.0, min(3.3 * columns, 9.0)), height), layout="constrained")
+    return figure, figure.subplots(1, columns, squeeze=False, **options).ravel()
 
 
 def shared_legend(figure: Figure) -> None:

@@ -1,0 +1,94 @@
+"""Reading `runs.csv`, as the bench wrote it or as a spreadsheet saved it."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from stam_bench.errors import BenchError
+from stam_bench.runs import Run, worst_score
+
+_STATUSES = ("ok", "diverged")
+_NAMES = ("variant", "optimizer", "size", "status")
+_SCORES = ("final_loss", "final_accuracy", "online_loss", "recovery_steps")
+_NUMBERS = (*Run._fields[2:], *_SCORES, "distance", "parameter_bytes", "state_bytes", "step_microseconds")
+
+
+def empty_runs() -> Any:
+    return pd.DataFrame(columns=[*Run._fields, "final_loss", "size", "status"])
+
+
+def read_runs(path: Path) -> Any:
+    try:
+        runs = _parse(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise BenchError(f"{path} cannot be used: {str(error).strip()}.") from None
+    diverged = runs["status"] == "diverged"
+    for metric in set(_SCORES) & set(runs):
+        runs.loc[diverged, metric] = worst_score(metric)
+    return runs
+
+
+def _parse(text: str) -> Any:
+    """The table, also as a spreadsheet saves it: any separator or case, a title, empty rows, decimal commas."""
+    lines = text.splitlines()
+    header = next((number for number, line in enumerate(lines) if "learning_rate" in line.lower()), None)
+    if header is None:
+        raise ValueError("it has no header with the column learning_rate")
+    separator = max(",;\t|", key=lines[header].count)
+    # The status comes last, so a row that a crash cut short is known by lacking both that and its line end.
+    torn = not text.endswith("\n") and not any(word in lines[-1].lower() for word in (*_STATUSES, "status"))
+    body = io.StringIO("\n".join(lines[header : -1 if torn else None]))
+    cells: Any = pd.read_csv(
+        body,
+        sep=separator,
+        dtype=str,
+        keep_default_na=False,
+        skip_blank_lines=False,
+        skipinitialspace=True,
+        header=None,
+    )
+    cells = cells.fillna("").apply(lambda column: column.str.strip())
+    cells.index += header + 1  # line numbers
+    cells = cells.set_axis(cells.iloc[0].str.lower().tolist(), axis=1).iloc[1:]
+    cells = cells.loc[(cells != "").any(axis=1), cells.columns != ""]
+    if missing := set(empty_runs()) - set(cells):
+        raise ValueError(f"it lacks the columns {', '.join(sorted(missing))}")
+    if cells.columns.has_duplicates:
+        raise ValueError(f"it has two columns named {cells.columns[cells.columns.duplicated()][0]}")
+
+    runs = pd.DataFrame({name: _column(name, cells[name], separator) for name in cells})
+    _refuse(~runs["status"].isin(_STATUSES), "a status other than ok or diverged")
+    _refuse(
+        runs[list(Run._fields[:-1])].replace("", np.nan).isna().any(axis=1),
+        "an empty cell where the run is named",
+    )
+    _refuse(runs.duplicated(list(Run._fields)), "a run that is already listed")
+    for metric in filter(runs.__contains__, _SCORES):
+        # Means would pass over the gap. A phase that has no such score leaves it empty in all its rows.
+        scored = runs[metric].notna()
+        _refuse(
+            (runs["status"] == "ok") & ~scored & scored.groupby(runs["variant"]).transform("any"),
+            f"status ok but no {metric}",
+        )
+    return runs.astype({"seed": int}).reset_index(drop=True)
+
+
+def _column(name: str, cells: Any, separator: str) -> Any:
+    if name not in _NUMBERS:  # a column that the user added is kept as it is
+        return cells.str.lower() if name in _NAMES else cells
+
+    def number(line: int, cell: str) -> float:
+        try:
+            return float((cell if separator == "," else cell.replace(",", ".")) or "nan")
+        except ValueError:
+            raise ValueError(f"line {line} has {cell!r} for {name}, which is not a number") from None
+
+    return pd.Series([number(line, cell) for line, cell in cells.items()], cells.index, dtype=float)
+
+
+def _refuse(bad: Any, what: str) -> None:
+    if bad.any():
+        raise ValueError(f"line {bad.idxmax()} has {what}")
