@@ -91,7 +91,7 @@ def poster_claims(stored: Mapping[str, Results]) -> list[Claim]:
                 statement = f"{where}: {label(name)} holds at step sizes where SGD fails"
                 basis = f"decades beyond SGD's largest working α; {gap.seeds} seeds"
                 # A method that still works at the top of the grid may hold further.
-                ours = "at least " * bool(largest[name].max() == top) + gap.text(signed=True)
+                ours = "at least " * bool(largest[name].max() == top) + gap.text(signed=True, decimals=2)
                 claims.append(
                     Claim(statement, published, ours, gap.exceeds(), basis)
                     if largest["sgd"].min() < top
@@ -102,7 +102,7 @@ def poster_claims(stored: Mapping[str, Results]) -> list[Claim]:
             share = share._replace(low=max(share.low, 0), high=min(share.high, 1))
             basis = f"share of working and failing α that it orders correctly, against {_ORDERED}; {share.seeds} seeds"
             statement = f"{where}: Ω_T predicts the range that works"
-            claims.append(Claim(statement, "“qualitatively”", share.text(), share.exceeds(_ORDERED), basis))
+            claims.append(Claim(statement, "“qualitatively”", share.text(decimals=2), share.exceeds(_ORDERED), basis))
     return claims
 
 

@@ -26,12 +26,13 @@ def unmeasured(statement: str, published: str, needs: str) -> Claim:
     return Claim(statement, published, "", Verdict.NOT_MEASURED, f"needs {needs}")
 
 
-def number(value: Any, signed: bool = False) -> str:
+def number(value: Any, signed: bool = False, decimals: int | None = None) -> str:
+    """Without `decimals`, tiny values keep three digits. Huge ones always do."""
     if np.isnan(value):
         return "n/a"
-    sign = "+" if signed else ""
-    style = ".3g" if value != 0 and not 5e-5 <= abs(value) < 1e4 else ".4f" if abs(value) < 10 else ".2f"
-    return format(value, sign + style).replace("inf", "∞").replace("-", "−")
+    exponential = abs(value) >= 1e4 or (decimals is None and 0 < abs(value) < 5e-5)
+    style = ".3g" if exponential else f".{decimals or (4 if abs(value) < 10 else 2)}f"
+    return format(value, "+" * signed + "z" + style).replace("inf", "∞").replace("-", "−")
 
 
 class Estimate(NamedTuple):
@@ -42,10 +43,9 @@ class Estimate(NamedTuple):
     high: float
     seeds: int
 
-    def text(self, signed: bool = False) -> str:
-        if self.seeds < 2 or not np.isfinite(self.mean):
-            return number(self.mean, signed)
-        return f"{number(self.mean, signed)} [{number(self.low, signed)}, {number(self.high, signed)}]"
+    def text(self, signed: bool = False, decimals: int = 4) -> str:
+        mean, low, high = (number(value, signed, decimals) for value in self[:3])
+        return f"{mean} [{low}, {high}]" if self.seeds > 1 and np.isfinite(self.mean) else mean
 
     def exceeds(self, threshold: float = 0.0) -> Verdict:
         if self.low > threshold:

@@ -77,7 +77,7 @@ def drift_tables(results: Results) -> list[Table]:
                     "b1": f"{own['b1'].iloc[0]:g}" if name in OPTIMIZERS and "b1" in OPTIMIZERS[name].reads else "",
                     "Online loss": estimate(losses[name].dropna()).text(),
                     "Minus AdamW's": gap.text(signed=True) if gap and name != "adamw" else "",
-                    "Steps to recover": recovery.text(),
+                    "Steps to recover": recovery.text(decimals=1),
                 }
             )
         tables.append(Table(variant, rows, "Each at the best setting of one grid. Mean [95% interval]."))

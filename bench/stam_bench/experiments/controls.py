@@ -37,7 +37,7 @@ DRIFT = Experiment(
     "drift",
     "Streams that change",
     "digits, bundled",
-    "4 min",
+    "5 min",
     {
         "permuted-labels": partial(_stream, PermutedLabels, 0),
         "rotating-inputs": partial(_stream, RotatingInputs, 100),

@@ -83,7 +83,7 @@ POSTER = (
     _resnet_experiment(
         "resnet20-reduced",
         "ResNet-20 on CIFAR-10, reduced size",
-        cost="40 min",
+        cost="30 min",
         variants={"reduced": partial(_resnet, True)},
     ),
     _resnet_experiment("resnet20", "ResNet-20 on CIFAR-10", cost="days", variants={"full": partial(_resnet, False)}),

@@ -45,8 +45,7 @@ def _against_step_size(runs: Any, loss_name: str, with_bound: bool) -> Any:
         # Runs on their way to diverging would squeeze all the others into one line.
         usable = means[column][np.isfinite(means[column]) & (means[column] > 0)]
         if len(usable):
-            smallest_rate = usable.xs(usable.index.get_level_values(1).min(), level=1).max()
-            ceiling = 100 * max(usable.median(), smallest_rate)
+            ceiling = 50 * usable.groupby(level="optimizer").max().min()  # from the most stable method's worst
             if axis.get_ylim()[1] > ceiling:
                 axis.set_ylim(usable.min() / 1.5, ceiling)
     shared_legend(figure)
