@@ -1,11 +1,14 @@
 """The entry point of `stam-bench`, where what the user can put right ends in a message, not a traceback."""
 
+import io
 import sys
 
 from stam_bench.errors import BenchError
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a stream that cannot show β must not cost the report
     try:
         from stam_bench.cli import app
 
