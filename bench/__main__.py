@@ -2,4 +2,5 @@
 
 from stam_bench.__main__ import main
 
-main()
+if __name__ == "__main__":
+    main()

@@ -5,6 +5,7 @@ per leaf, and no tool mistakes them for parameters that it should shard. A stack
 its own, shaped and sharded like its stacked axes.
 """
 
+import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -41,10 +42,19 @@ def named_axes(axis_name: AxisName) -> frozenset[Hashable]:
     return frozenset(jax.tree.leaves(axis_name))
 
 
+@functools.partial(jax.jit, static_argnums=0)
+def _opaque_range(length: int) -> list[Array]:
+    """Indices that XLA cannot fold into its kernels, so that leaves of one shape share a compiled kernel.
+
+    A barrier alone is not enough: XLA may drop it before it fuses. It keeps a branch.
+    """
+    indices = [np.uint32(index) for index in range(length)]
+    return jax.lax.cond(jax.lax.optimization_barrier(True), lambda: indices, lambda: indices[:1] * length)
+
+
 def _split(statistic: PerTensor, count: int) -> list[Array]:
     blocks = _blocks(statistic)
-    # Hidden from XLA, the indices stay out of its kernels, so leaves of one shape share a compiled kernel.
-    slots = jax.lax.optimization_barrier([np.uint32(slot) for slot in range(blocks[_POOLED].shape[-1])])
+    slots = _opaque_range(blocks[_POOLED].shape[-1])
     pooled = (jax.lax.dynamic_index_in_dim(blocks[_POOLED], slot, axis=-1, keepdims=False) for slot in slots)
     return [blocks[str(position)] if str(position) in blocks else next(pooled) for position in range(count)]
 

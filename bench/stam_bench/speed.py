@@ -3,7 +3,9 @@
 import importlib
 import importlib.util
 import math
+import multiprocessing
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 
 import jax
 import numpy as np
@@ -68,7 +70,17 @@ def _optimizers() -> dict[str, optax.GradientTransformation]:
 
 
 def time_tree(shapes: Shapes, rounds: int) -> list[dict[str, str]]:
-    """A row per optimizer. They take turns, so that a change in the machine's load reaches them all alike."""
+    """A row per optimizer, measured in a new process.
+
+    Memory left over from an earlier tree would spare temporaries their page faults, and so make a
+    result depend on what ran before it.
+    """
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_time_in_turns, shapes, rounds).result()
+
+
+def _time_in_turns(shapes: Shapes, rounds: int) -> list[dict[str, str]]:
+    """The optimizers take turns, so that a change in the machine's load reaches them all alike."""
     random = np.random.default_rng(0)
     params, grads = (jax.device_put([random.standard_normal(shape, np.float32) for shape in shapes]) for _ in range(2))
     steppers = {name: Stepper(optimizer, params, grads) for name, optimizer in _optimizers().items()}
