@@ -32,20 +32,22 @@ def _chosen(text: str, known: Iterable[str], kind: str) -> tuple[str, ...]:
 
 def main_job(out: Path) -> None:
     optimizers = (*PAPER_SEVEN, "adamw", "lion")
-    _carry_out(
-        {name: Request(out, Inputs(), optimizers, published.SEEDS[name]) for name in ("phase5", "phase9", "phase10")}
-    )
+    requests = [
+        (name, Request(out, Inputs(), optimizers, published.SEEDS[name])) for name in ("phase5", "phase9", "phase10")
+    ]
+    # These two are so close that three seeds can rank them either way, so their verdict gets the full count.
+    _carry_out([*requests, ("phase9", Request(out, Inputs(), ("stam", "adamw")))])
 
 
 def run(names: Sequence[str], out: Path, optimizers: str | None, seeds: int | None, inputs: Inputs) -> None:
     if inputs.data_dir is not None and not inputs.data_dir.is_dir():
         raise BenchError(f"--data-dir must be a folder, and {inputs.data_dir} is not one.")
     chosen = None if optimizers is None else _chosen(optimizers, OPTIMIZERS, "optimizer")
-    _carry_out(dict.fromkeys(expand(names), Request(out, inputs, chosen, seeds)))
+    _carry_out([(name, Request(out, inputs, chosen, seeds)) for name in expand(names)])
 
 
-def _carry_out(requests: dict[str, Request]) -> None:
-    out, inputs, *_ = next(iter(requests.values()))
+def _carry_out(requests: Sequence[tuple[str, Request]]) -> None:
+    names, (out, inputs, *_) = [name for name, _ in requests], requests[0][1]
     for results in load_all(out).values():
         if results.quick != inputs.quick and len(results.runs):
             raise BenchError(
@@ -54,7 +56,7 @@ def _carry_out(requests: dict[str, Request]) -> None:
             )
     console, gaps = make_console(stderr=True), {}
     try:
-        for name, request in requests.items():
+        for name, request in requests:
             if name != AGGREGATE:
                 for reason in carry_out(EXPERIMENTS[name], request, console).values():
                     gaps[f"{name}: {reason}"] = None
@@ -63,10 +65,10 @@ def _carry_out(requests: dict[str, Request]) -> None:
         raise
     problems = ["Some data could not be had, and the report marks the gap.", *gaps] if gaps else []
     stored = load_all(out)
-    if AGGREGATE in requests and not aggregate.scored(stored):
+    if AGGREGATE in names and not aggregate.scored(stored):
         problems.append(f"{AGGREGATE} sums up the scored phases, and {out} holds none. Run some first, or run all.")
     if stored:
-        report(out, requests)
+        report(out, names)
     if problems:
         raise BenchError("\n".join(problems))
 

@@ -162,7 +162,7 @@ PHASES = (
         "phase6",
         "MNIST and Fashion-MNIST",
         "download, 42 MB",
-        "25 min",
+        "20 min",
         {
             f"{images.source.name}-{model}": partial(_images, images, model, (12000, 2000, 300))
             for model in ("mlp", "cnn")
