@@ -1,26 +1,34 @@
 """Optax optimizers with adaptive momentum or a model of the loss, and the pure functions behind them."""
 
+from stam._auto import stam_auto
 from stam._bounds import average_iterate_bound, suboptimality_bound, weakly_convex_bound
 from stam._diagnostics import Diagnostics, diagnostics
 from stam._loss_models import proximal_index, stability_index, step_scale
 from stam._model_based import ModelBasedState, model_based, ngn, sps
+from stam._rate_search import AutoRule
 from stam._rules import (
     adaptive_beta,
     moment_proxy,
     residual,
     running_product_correction,
+    tracking_beta,
     update_momentum,
     variance_proxy,
 )
 from stam._spp import SppState, spp
 from stam._stam import ScaleByStamState, scale_by_stam, stam
 from stam._stam_lite import ScaleByStamLiteState, scale_by_stam_lite, stam_lite
+from stam._tracking import ScaleByTrackingState, scale_by_tracking
+from stam._whitening import ScaleByWhiteningState, scale_by_whitening
 
 __all__ = [
+    "AutoRule",
     "Diagnostics",
     "ModelBasedState",
     "ScaleByStamLiteState",
     "ScaleByStamState",
+    "ScaleByTrackingState",
+    "ScaleByWhiteningState",
     "SppState",
     "adaptive_beta",
     "average_iterate_bound",
@@ -33,13 +41,17 @@ __all__ = [
     "running_product_correction",
     "scale_by_stam",
     "scale_by_stam_lite",
+    "scale_by_tracking",
+    "scale_by_whitening",
     "spp",
     "sps",
     "stability_index",
     "stam",
+    "stam_auto",
     "stam_lite",
     "step_scale",
     "suboptimality_bound",
+    "tracking_beta",
     "update_momentum",
     "variance_proxy",
     "weakly_convex_bound",

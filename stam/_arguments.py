@@ -50,6 +50,18 @@ def non_negative_or_schedule(name: str, value: Any) -> Any:
     return value if callable(value) else non_negative(name, value)
 
 
+def ceiling(name: str, value: Any) -> Any:
+    return value if callable(value) else _checked(name, value, "a number >= 0", lambda x: x >= 0)
+
+
+def static_size(name: str, value: Any) -> int:
+    if not isinstance(value, int) or value < 0:
+        raise ValueError(
+            f"{name} must be an int >= 0, got {value!r}. Under optax.inject_hyperparams, list it in static_args."
+        )
+    return value
+
+
 def period(name: str, value: Any) -> Any:
     return _checked(name, value, "a whole number >= 1", lambda x: (x >= 1) & np.isfinite(x) & (x == np.floor(x)))
 

@@ -25,11 +25,11 @@ def descend(
 ) -> optax.GradientTransformationExtraArgs:
     """θ ← θ − α·(direction + weight_decay·θ), with a state of three parts like `optax.adamw`'s."""
     rate = scale_by_recorded_rate(_arguments.non_negative_or_schedule("learning_rate", learning_rate))
-    decay = _add_decay(_arguments.non_negative_or_schedule("weight_decay", weight_decay), mask)
+    decay = add_decay(_arguments.non_negative_or_schedule("weight_decay", weight_decay), mask)
     return in_working_precision(optax.chain(direction, decay, rate))
 
 
-def _add_decay(weight_decay: optax.ScalarOrSchedule, mask: Any) -> optax.GradientTransformation:
+def add_decay(weight_decay: optax.ScalarOrSchedule, mask: Any) -> optax.GradientTransformation:
     decay = optax.add_decayed_weights(weight_decay, mask)
 
     def update(updates: PyTree, state: PyTree, params: PyTree = None) -> tuple[PyTree, PyTree]:

@@ -9,10 +9,12 @@ from jaxtyping import Array, PyTree
 
 from stam._descent import StepSizeState
 from stam._model_based import ModelBasedState
+from stam._precision import is_trainable
 from stam._spp import SppState
 from stam._stam import ScaleByStamState
 from stam._stam_lite import ScaleByStamLiteState
 from stam._tensors import as_tree
+from stam._tracking import ScaleByTrackingState
 
 
 class Diagnostics(NamedTuple):
@@ -49,6 +51,10 @@ def diagnostics(state: PyTree) -> Diagnostics:
     if isinstance(state, optax.GradientTransformation):
         raise TypeError("diagnostics takes an optimizer's state, from init or update, not the optimizer.")
     betas = [as_tree(part.beta1, part.mu) for part in _find(state, ScaleByStamState, ScaleByStamLiteState)]
+    betas += [
+        jax.tree.map(lambda leaf, part=part: _per_group([part.beta1]) if is_trainable(leaf) else None, part.mu)
+        for part in _find(state, ScaleByTrackingState)
+    ]
     models = _find(state, ModelBasedState, SppState)
     return Diagnostics(
         beta1=jax.tree.map(_owned, *betas, is_leaf=_is_absent) if betas else None,

@@ -35,6 +35,14 @@ def gradients_and_momenta(tensors: Tensors, updates: PyTree, mu: PyTree) -> tupl
     return gradients, momenta
 
 
+def fold_in(stored: Array, gradient: Array, beta: Array) -> tuple[Array, Array]:
+    """The new momentum in working precision, and the same within the range of the dtype that it is stored in."""
+    momentum = update_momentum(widen(stored), gradient, beta)
+    if stored.dtype == working_dtype(momentum):
+        return momentum, momentum
+    return momentum, saturate(momentum, float(jnp.finfo(stored.dtype).max))
+
+
 def advance_momentum(
     tensors: Tensors, mu: PyTree, gradients: list[Array], beta: PerTensor, product: PerTensor, nesterov: bool
 ) -> tuple[list[Array], PyTree, PerTensor]:
@@ -44,13 +52,11 @@ def advance_momentum(
     for stored, gradient, b, bias in zip(
         tensors.take(mu), gradients, tensors.spread(beta), tensors.spread(product), strict=True
     ):
-        momentum = update_momentum(widen(stored), gradient, b)
+        momentum, kept = fold_in(stored, gradient, b)
         if nesterov:
             ahead = running_product_correction(momentum, bias * b)
             estimates.append(update_momentum(ahead, running_product_correction(gradient, bias), b))
         else:
             estimates.append(running_product_correction(momentum, bias))
-        if stored.dtype != working_dtype(momentum):
-            momentum = saturate(momentum, float(jnp.finfo(stored.dtype).max))
-        momenta.append(momentum)
+        momenta.append(kept)
     return estimates, tensors.put(momenta, mu), product

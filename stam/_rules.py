@@ -1,9 +1,9 @@
-"""The paper's equations, as pure functions on arrays. The optimizers call these and no copy of them."""
+"""The rules for the momentum, as pure functions on arrays. The optimizers call these and no copy of them."""
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Inexact, ScalarLike
 
-from stam._precision import squared_magnitude
+from stam._precision import root, squared_magnitude
 
 # The ε of Eq. 5. It is not the optimizers' `eps`, which guards the step's denominator.
 RATIO_EPS = 1e-8
@@ -16,6 +16,11 @@ def moving_average(
 ) -> Inexact[Array, "*shape"]:
     """One step of an exponential moving average."""
     return average * decay + sample * (1 - decay)
+
+
+def warm_decay(decay: ScalarLike, count: ScalarLike) -> Float[Array, ""]:
+    """The decay for sample number `count` of an average that needs no correction: it starts as a plain mean."""
+    return jnp.minimum(decay, 1 - 1 / count)
 
 
 def residual(gradient: Inexact[Array, "*shape"], momentum: Inexact[Array, "*shape"]) -> Inexact[Array, "*shape"]:
@@ -49,6 +54,27 @@ def adaptive_beta(ratio: Float[Array, "*stack"], base: ScalarLike, strength: Sca
     """Momentum coefficient for a variance ratio (Eq. 6-7); lies in [base * (1 - strength), base]."""
     signal = 1 - 1 / (1 + ratio)  # z / (1 + z), in a form that also holds at z = ∞
     return (1 - signal * strength) * base
+
+
+def cosine(left: Inexact[Array, " size"], right: Inexact[Array, " size"]) -> Float[Array, ""]:
+    """The cosine of the angle between two finite vectors of any size; zero if either is zero."""
+
+    def direction(vector: Array) -> Array:
+        # Halved twice, since the reciprocal of the largest floats is flushed to zero.
+        vector = vector / 4 / jnp.maximum(jnp.max(jnp.abs(vector / 4)), jnp.finfo(vector.dtype).tiny)
+        return vector / root(jnp.sum(squared_magnitude(vector)))
+
+    return jnp.vdot(direction(left), direction(right)).real
+
+
+def tracking_beta(
+    beta: Float[Array, "*stack"], correlation: Float[Array, "*stack"], lowest: ScalarLike, highest: ScalarLike
+) -> Float[Array, "*stack"]:
+    """The next β of `stam_auto`, in [lowest, highest], given the correlation of two successive residuals.
+
+    Residuals that agree show a momentum that lags, and lower β. In pure noise they disagree, and raise it.
+    """
+    return jnp.clip(beta - 0.1 * correlation, lowest, highest)
 
 
 def update_momentum(

@@ -1,36 +1,21 @@
 """The contestants, by the names that the command and the stored results use."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import optax
 
 import stam
-from stam_bench.runs import Run
+from stam_bench.contestant import Contestant
+from stam_bench.rivals import RIVALS
 
 _DECAYED = ("learning_rate", "weight_decay", "b1")
 _UNDECAYED = ("learning_rate", "b1")
 _DECAYED_FIXED_B1 = ("learning_rate", "weight_decay")
 
 
-def _constant(learning_rate: Any) -> optax.Schedule:
-    return optax.constant_schedule(learning_rate)
-
-
 def _warm_up(learning_rate: Any) -> optax.Schedule:
     return optax.linear_schedule(learning_rate / 100, learning_rate, 99)
-
-
-class Contestant(NamedTuple):
-    label: str
-    build: Callable[..., optax.GradientTransformation]
-    reads: tuple[str, ...] = ("learning_rate",)
-    """The hyperparameters that it is given. Runs that differ only in others are computed once."""
-    calls_loss: bool = False
-    """Whether `update` needs the loss as a function, which ties its compiled form to the task."""
-    schedule: Callable[[Any], optax.Schedule] = _constant
-    """The nominal rate at each step, given the setting's."""
 
 
 def _sgd(learning_rate: optax.ScalarOrSchedule) -> optax.GradientTransformation:
@@ -65,6 +50,7 @@ OPTIMIZERS: dict[str, Contestant] = {
     "sps_loose": Contestant("SPS, bound −2", partial(stam.sps, lower_bound=-2.0)),
     "ngn": Contestant("NGN", stam.ngn),
     "spp": Contestant("SPP", stam.spp, calls_loss=True),
+    **RIVALS,
 }
 
 STAM_FAMILY = ("stam", "stam_lite")
@@ -72,11 +58,6 @@ PAPER_SEVEN = (*STAM_FAMILY, "sgd_momentum", "rmsprop", "adagrad", "nadam", "lam
 ALL_TWELVE = (*PAPER_SEVEN, "adamw", "lion", "adam", "adabelief", "radam")
 CONTROLS = ("adamw_b08", "stam_lite_fixed", "stam_lite_const_beta")
 WITH_STABILITY_INDEX = ("sgd", "sgd_warmup", "sps", "sps_loose", "ngn", "spp")
-
-
-def setting_of(run: Run) -> dict[str, float]:
-    """The hyperparameters of a run that reach its optimizer."""
-    return {name: value for name in OPTIMIZERS[run.optimizer].reads if (value := getattr(run, name)) is not None}
 
 
 def label(name: str) -> str:

@@ -1,14 +1,15 @@
 """The phases that measure an optimizer without training anything."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import equinox as eqx
 import jax
 import numpy as np
 import optax
 
-from stam_bench.optimizers import OPTIMIZERS, setting_of
-from stam_bench.runs import Finished, Outcome, Run
+from stam_bench.contestant import Contestant
+from stam_bench.lanes import Lanes
+from stam_bench.runs import Outcome, Run
 from stam_bench.timing import Stepper, tree_bytes
 
 
@@ -20,10 +21,13 @@ class Probe(eqx.Module):
     timed_steps: int = 0
 
 
-def measure(probe: Probe, runs: Sequence[Run], advance: Callable[[float], None]) -> Iterator[Finished]:
-    for run in runs:
-        yield [(run, _measure(probe, OPTIMIZERS[run.optimizer].build(**setting_of(run)), run.seed))]
-        advance(1)
+def measure(
+    probe: Probe, contestant: Contestant, runs: Sequence[Run], lanes: Lanes, advance: Callable[[float], None]
+) -> list[Outcome]:
+    length = {"total_steps": probe.timed_steps + 100} if contestant.knows_length else {}
+    outcomes = [_measure(probe, contestant.build(**contestant.setting(run), **length), run.seed) for run in runs]
+    advance(1)
+    return outcomes
 
 
 def _measure(probe: Probe, optimizer: optax.GradientTransformation, seed: int) -> Outcome:

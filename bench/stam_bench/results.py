@@ -5,6 +5,7 @@ import functools
 import json
 import math
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -94,6 +95,10 @@ def runs_of(rows: Any) -> list[Run]:
         Run(variant, optimizer, int(seed), float(rate), float(decay), None if math.isnan(b1) else float(b1))
         for variant, optimizer, seed, rate, decay, b1 in rows[list(Run._fields)].itertuples(index=False)
     ]
+
+
+def scores_by_run(rows: Any) -> dict[Run, Mapping[str, float]]:
+    return dict(zip(runs_of(rows), rows.to_dict("records"), strict=True))
 
 
 def load_all(directory: Path) -> dict[str, Results]:

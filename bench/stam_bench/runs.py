@@ -24,6 +24,8 @@ class Outcome(NamedTuple):
 
 
 Finished = list[tuple[Run, Outcome]]
+Known = Mapping[Run, Mapping[str, float]]
+"""The scores of the runs that have finished."""
 
 HIGHER_IS_BETTER = frozenset({"final_accuracy"})
 

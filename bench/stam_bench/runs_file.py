@@ -68,7 +68,7 @@ def _parse(text: str) -> Any:
     _refuse(runs.duplicated(list(Run._fields)), "a run that is already listed")
     for metric in filter(runs.__contains__, _SCORES):
         # Means would pass over the gap. A phase that has no such score leaves it empty in all its rows.
-        scored = runs[metric].notna()
+        scored = runs[metric].notna() & (runs["status"] == "ok")
         _refuse(
             (runs["status"] == "ok") & ~scored & scored.groupby(runs["variant"]).transform("any"),
             f"status ok but no {metric}",

@@ -1,6 +1,9 @@
 """Carrying out an experiment: load its tasks, run what is not stored yet, store it as it finishes."""
 
 import functools
+import itertools
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,8 +12,10 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from stam_bench import provenance
 from stam_bench.experiments.experiment import QUICK_SEEDS, Experiment, Inputs
-from stam_bench.optimizers import OPTIMIZERS
+from stam_bench.lanes import Lanes
+from stam_bench.runs import Run
 from stam_bench.store import Store
+from stam_bench.work import Here, pieces
 from stam_tasks.data.files import DataError
 
 
@@ -21,6 +26,7 @@ class Request(NamedTuple):
     inputs: Inputs = Inputs()
     optimizers: tuple[str, ...] | None = None
     seeds: int | None = None
+    workers: Here = Here()
 
 
 def protocol(experiment: Experiment, quick: bool) -> dict[str, Any]:
@@ -39,36 +45,68 @@ def carry_out(experiment: Experiment, request: Request, console: Console) -> dic
     """Run an experiment to its end. Returns why each variant that lacked its data could not run."""
     quick = request.inputs.quick
     seeds = request.seeds or (min(experiment.seeds, QUICK_SEEDS) if quick else experiment.seeds)
-    with Store.open(request.out / experiment.name, protocol(experiment, quick)) as store:
-        names = request.optimizers or experiment.optimizers
-        for name in names:
-            store.record_optimizer(name, OPTIMIZERS[name].build)
-        jobs, gaps, total = [], {}, 0
-        for variant, build in experiment.variants.items():
-            wanted = [experiment.runs(variant, name, seeds) for name in names]
-            pending = [left for runs in wanted if (left := [run for run in runs if run not in store.done])]
-            try:
-                task = build(request.inputs)
-            except DataError as error:
-                if pending:
-                    gaps[variant] = str(error)
-                    store.record_gap(variant, str(error))
-                continue
-            store.record_task(variant, task)
-            jobs += [(task, runs) for runs in pending]
-            total += sum(map(len, wanted))
+    names = request.optimizers or experiment.optimizers
+    with (
+        Store.open(request.out / experiment.name, protocol(experiment, quick)) as store,
+        _progress(console) as progress,
+    ):
 
-        with _progress(console) as progress:
-            title = experiment.name + " (quick)" * quick
-            bar = progress.add_task(title, total=total, completed=total - sum(len(runs) for _, runs in jobs))
-            for task, runs in jobs:
-                progress.update(bar, description=f"{title} {runs[0].optimizer}")
-                for finished in experiment.execute(task, runs, functools.partial(progress.advance, bar)):
-                    store.add(finished)
-                if not console.is_terminal:  # a log cannot redraw a line, so it gets one per optimizer
+        def wanted(variants: Iterable[str]) -> list[Run]:
+            return list(dict.fromkeys(experiment.plan(experiment, list(variants), names, seeds, store.done)))
+
+        for name in dict.fromkeys(run.optimizer for run in wanted(experiment.variants)):
+            store.record_optimizer(name, experiment.contestants[name].build)
+        unfinished = {run.variant for run in wanted(experiment.variants) if run not in store.done}
+        tasks, gaps = _build_tasks(experiment, request.inputs, store, unfinished)
+        lanes = functools.cache(lambda variant: Lanes(experiment.lanes(tasks[variant]), request.workers.devices))
+
+        title = experiment.name + " (quick)" * quick
+        bar = progress.add_task(title, visible=False)
+        while (runs := wanted(tasks)) and (pending := [run for run in runs if run not in store.done]):
+            progress.update(bar, total=len(runs), completed=len(runs) - len(pending), visible=True)
+            left = Counter((run.variant, run.optimizer) for run in pending)
+            work = (
+                piece
+                for (variant, name), alike in itertools.groupby(sorted(pending, key=_in_turn(left)), _compiled_for)
+                for piece in pieces(
+                    experiment.execute, tasks[variant], experiment.contestants[name], alike, lanes(variant)
+                )
+            )
+            for finished, environment in request.workers.finish(work, functools.partial(progress.advance, bar)):
+                store.add(finished, environment)
+                left.subtract(_compiled_for(run) for run, _ in finished)
+                progress.update(bar, description=f"{title} {finished[0][0].optimizer}")
+                # A log cannot redraw a line, so it gets one per optimizer.
+                if not console.is_terminal and not left[_compiled_for(finished[0][0])]:
                     console.print(progress.get_renderable())
-            progress.update(bar, description=title, completed=total, visible=bool(total))
+            progress.update(bar, description=title, completed=len(runs))
     return gaps
+
+
+def _compiled_for(run: Run) -> tuple[str, str]:
+    return run.variant, run.optimizer
+
+
+def _in_turn(kinds: Iterable[tuple[str, str]]) -> Callable[[Run], int]:
+    places = {kind: place for place, kind in enumerate(kinds)}
+    return lambda run: places[_compiled_for(run)]
+
+
+def _build_tasks(
+    experiment: Experiment, inputs: Inputs, store: Store, unfinished: Collection[str]
+) -> tuple[dict[str, Any], dict[str, str]]:
+    """The tasks whose data can be had, and why each of the others that has runs to do cannot."""
+    tasks, gaps = {}, {}
+    for variant, build in experiment.variants.items():
+        try:
+            tasks[variant] = build(inputs)
+        except DataError as error:
+            if variant in unfinished:
+                gaps[variant] = str(error)
+                store.record_gap(variant, str(error))
+        else:
+            store.record_task(variant, tasks[variant])
+    return tasks, gaps
 
 
 def _progress(console: Console) -> Progress:

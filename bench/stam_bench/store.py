@@ -15,7 +15,7 @@ import pandas as pd
 from stam_bench import provenance, results
 from stam_bench.errors import BenchError
 from stam_bench.results import FORMAT_VERSION, RUNS_FILE, SETTINGS_FILE
-from stam_bench.runs import Finished, Run
+from stam_bench.runs import Finished
 from stam_bench.runs_file import empty_runs
 
 
@@ -56,7 +56,7 @@ class Store:
                 self._require_same(stored.settings, protocol)
                 self._settings, runs, traced = stored.settings, stored.runs, stored.traced.runs
         self._listed = set(results.runs_of(runs))
-        self.done: set[Run] = set(results.runs_of(traced))
+        self.done = results.scores_by_run(traced)
         self._columns: list[str] = list(runs)
         write_settings(folder, self._settings)
         write_table(folder, runs)
@@ -85,8 +85,8 @@ class Store:
     def record_gap(self, variant: str, reason: str) -> None:
         self._record("gaps", variant, reason, used=False)
 
-    def add(self, finished: Finished) -> None:
-        if (environment := provenance.environment()) not in self._settings["environments"]:
+    def add(self, finished: Finished, environment: Mapping[str, Any]) -> None:
+        if environment not in self._settings["environments"]:
             self._settings["environments"].append(environment)
             write_settings(self._folder, self._settings)
         # Curves go first: a row, once there, promises them.
@@ -115,8 +115,8 @@ class Store:
             write_table(self._folder, stored[kept].reindex(columns=self._columns))
         with (self._folder / RUNS_FILE).open("a", encoding="utf-8", newline="") as file:
             file.write(rows.reindex(columns=self._columns).to_csv(header=False, index=False, lineterminator="\n"))
-        for runs in (self._listed, self.done):
-            runs.update(run for run, _ in finished)
+        self._listed.update(run for run, _ in finished)
+        self.done.update((run, outcome.scores) for run, outcome in finished)
 
     def _record(self, kind: str, name: str, description: Any, used: bool) -> None:
         recorded = self._settings.setdefault(kind, {})

@@ -1,7 +1,10 @@
-"""Next-token prediction on sequences that mostly count upwards."""
+"""Next-token prediction."""
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, PyTree
 
 from stam_tasks.task import Batch, Scalar, Seed, Step, Task, key_chain
@@ -34,3 +37,35 @@ class Counting(Task):
         landings = jax.random.randint(token_key, shape, 0, self.vocabulary)
         tokens = (jnp.take_along_axis(landings, last_jump, axis=1) + position - last_jump) % self.vocabulary
         return Batch(tokens[:, :-1], tokens[:, 1:])
+
+
+class Text(Task):
+    """Windows from the first nine tenths of a text; the score is on evenly spaced ones from the rest.
+
+    The model predicts what follows each of a window's last `predicted` tokens, by default all of them.
+    """
+
+    tokens: Any
+    length: int
+    batch_size: int
+    predicted: int | None = None
+    test_size: int = 512
+
+    def data(self, seed: Seed) -> Array:
+        key = jax.random.PRNGKey(seed + 22000)
+        return jax.random.randint(key, (self.steps, self.batch_size), 0, self._boundary - self.length)
+
+    def batch(self, data: PyTree, step: Step) -> Batch:
+        return self._windows(data[step])
+
+    def evaluate(self, model: PyTree, data: PyTree, part: Step) -> dict[str, Scalar]:
+        starts = np.linspace(self._boundary, len(self.tokens) - self.length - 1, self.test_size, dtype=np.int32)
+        return {"final_loss": self.loss(model, self._windows(jnp.asarray(starts)))}
+
+    @property
+    def _boundary(self) -> int:
+        return len(self.tokens) * 9 // 10
+
+    def _windows(self, starts: Array) -> Batch:
+        tokens = jnp.asarray(self.tokens)[starts[:, None] + jnp.arange(self.length + 1)]
+        return Batch(tokens[:, :-1], tokens[:, -(self.predicted or self.length) :])

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import PyTree
 
-from stam_tasks.examples import Examples, Split
+from stam_tasks.examples import Examples, Split, Stored
 from stam_tasks.sampling import Sampler
 from stam_tasks.task import Batch, Scalar, Seed, Step, Task, key_chain
 
@@ -31,15 +31,9 @@ class GradientNoise(eqx.Module):
 
 
 class _Data(NamedTuple):
-    split: Split
+    split: Split | None
     rows: Any
     noise_keys: Any
-
-
-def _select(examples: Batch, rows: Any) -> Batch:
-    inputs = examples.inputs[rows]
-    # Images stay in bytes until here, at a quarter of the memory.
-    return Batch(inputs / 255 if inputs.dtype == jnp.uint8 else inputs, examples.targets[rows])
 
 
 class Supervised(Task):
@@ -60,10 +54,19 @@ class Supervised(Task):
         split = self.examples(seed)
         rows = self.sampler and self.sampler(seed, len(split.train.inputs), self.steps)
         keys = self.gradient_noise and key_chain(seed + self.gradient_noise.seed_offset, self.steps)
-        return _Data(split, rows, keys)
+        # Stored examples are the same for every run, so runs side by side share the task's copy.
+        return _Data(None if isinstance(self.examples, Stored) else split, rows, keys)
+
+    def split(self, data: PyTree) -> Split:
+        return self.examples.split if isinstance(self.examples, Stored) else data.split
+
+    def select(self, examples: Batch, rows: Any) -> Batch:
+        inputs = jnp.asarray(examples.inputs)[rows]
+        # Images stay in bytes until here, at a quarter of the memory.
+        return Batch(inputs / 255 if inputs.dtype == jnp.uint8 else inputs, jnp.asarray(examples.targets)[rows])
 
     def batch(self, data: PyTree, step: Step) -> Batch:
-        batch = _select(data.split.train, slice(None) if data.rows is None else data.rows[step])
+        batch = self.select(self.split(data).train, slice(None) if data.rows is None else data.rows[step])
         return batch if self.shock is None else self.shock(batch, step)
 
     def disturb(self, gradient: PyTree, data: PyTree, step: Step) -> PyTree:
@@ -89,7 +92,7 @@ class Supervised(Task):
     def evaluate(self, model: PyTree, data: PyTree, part: Step) -> dict[str, Scalar]:
         size = self.evaluation_batch
         rows = slice(None) if size is None else part * size + jnp.arange(size)
-        batch = _select(data.split.test or data.split.train, rows)
+        batch = self.select(self.split(data).test or self.split(data).train, rows)
         scores = {"final_loss": self.loss(model, batch)} if self.loss_on_whole_set else {}
         if jnp.issubdtype(batch.targets.dtype, jnp.integer):
             scores["final_accuracy"] = jnp.mean(model(batch.inputs).argmax(axis=-1) == batch.targets)
@@ -101,3 +104,24 @@ class LeastSquares(Supervised):
 
     def loss(self, model: PyTree, batch: Batch) -> Scalar:
         return super().loss(model, batch) / 2
+
+
+class Autoencoding(Supervised):
+    """The inputs are their own targets."""
+
+    def select(self, examples: Batch, rows: Any) -> Batch:
+        inputs = super().select(examples, rows).inputs
+        return Batch(inputs, inputs.reshape(len(inputs), -1))
+
+
+class Rescaled(Supervised):
+    """The optimizer sees scale·loss + offset. The score is the plain loss."""
+
+    scale: float = 1.0
+    offset: float = 0.0
+
+    def loss(self, model: PyTree, batch: Batch) -> Scalar:
+        return self.scale * super().loss(model, batch) + self.offset
+
+    def evaluate(self, model: PyTree, data: PyTree, part: Step) -> dict[str, Scalar]:
+        return {"final_loss": super().loss(model, self.select(self.split(data).test or self.split(data).train, ...))}

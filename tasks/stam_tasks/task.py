@@ -39,6 +39,10 @@ class Task(eqx.Module):
     architecture: Architecture
     steps: int
 
+    def start(self, seed: Seed) -> PyTree:
+        """The model that a run begins with."""
+        return self.architecture(seed)
+
     @abc.abstractmethod
     def data(self, seed: Seed) -> PyTree:
         """Whatever one run reads while it trains: examples, keys, the order of its batches."""

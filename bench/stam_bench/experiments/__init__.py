@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from stam_bench.errors import BenchError
+from stam_bench.experiments.arena import ARENA
 from stam_bench.experiments.controls import BETA, DRIFT
 from stam_bench.experiments.paper import PHASES
 from stam_bench.experiments.poster import POSTER
@@ -10,7 +11,7 @@ from stam_bench.experiments.poster import POSTER
 AGGREGATE = "phase11"
 """The one phase that trains nothing of its own: it sums up whichever others are stored."""
 
-EXPERIMENTS = {experiment.name: experiment for experiment in (*PHASES, BETA, DRIFT, *POSTER)}
+EXPERIMENTS = {experiment.name: experiment for experiment in (*PHASES, BETA, DRIFT, *POSTER, ARENA)}
 SCORED_PHASES = tuple(phase.name for phase in PHASES if phase.metric)
 GROUPS = {
     "all": (*(phase.name for phase in PHASES), BETA.name, DRIFT.name, AGGREGATE),

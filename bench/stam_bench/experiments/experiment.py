@@ -2,12 +2,16 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from stam_bench.contestant import Contestant
+from stam_bench.lanes import lanes_that_pay
+from stam_bench.optimizers import OPTIMIZERS
 from stam_bench.runner import train
-from stam_bench.runs import Finished, Run
+from stam_bench.runs import Known, Run
+from stam_bench.work import Execute
 
 QUICK_SEEDS = 2
 
@@ -20,6 +24,12 @@ class Inputs(NamedTuple):
 
     def size(self, full: int, quick: int) -> int:
         return quick if self.quick else full
+
+
+def _whole_grid(
+    experiment: "Experiment", variants: Sequence[str], names: Sequence[str], seeds: int, known: Known
+) -> Iterable[Run]:
+    return (run for variant in variants for name in names for run in experiment.runs(variant, name, seeds))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +46,11 @@ class Experiment:
     seeds: int = 10
     metric: str | None = "final_accuracy"
     """What optimizers are ranked by; `None` if the experiment is not scored."""
-    execute: Callable[[Any, Sequence[Run], Callable[[float], None]], Iterator[Finished]] = train
+    plan: Callable[["Experiment", Sequence[str], Sequence[str], int, Known], Iterable[Run]] = _whole_grid
+    """The runs wanted for these variants, optimizers and seeds. It is asked again until it wants nothing new."""
+    execute: Execute = train
+    lanes: Callable[[Any], int] = lanes_that_pay
+    contestants: Mapping[str, Contestant] = dataclasses.field(default_factory=lambda: OPTIMIZERS)
 
     def runs(self, variant: str, optimizer: str, seeds: int) -> list[Run]:
         settings = [dict(zip(self.grid, values, strict=True)) for values in itertools.product(*self.grid.values())]

@@ -3,6 +3,7 @@
 from functools import partial
 
 from stam_bench.experiments.experiment import Experiment, Inputs, grid
+from stam_bench.lanes import one_lane
 from stam_bench.optimizers import ALL_TWELVE, CONTROLS, PAPER_SEVEN
 from stam_bench.probes import Probe, measure
 from stam_models import CNN, MLP, Linear, Transformer
@@ -85,7 +86,7 @@ def _probe(rows: int, columns: int, timed_steps: int, inputs: Inputs) -> Probe:
 
 
 _measurement = partial(
-    Experiment, data="none", optimizers=ALL_TWELVE, grid=grid(), seeds=1, metric=None, execute=measure
+    Experiment, data="none", optimizers=ALL_TWELVE, grid=grid(), seeds=1, metric=None, execute=measure, lanes=one_lane
 )
 
 PHASES = (

@@ -1,0 +1,28 @@
+"""An optimizer as the runner sees it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import optax
+from jaxtyping import PyTree
+
+from stam_bench.runs import Run
+
+
+class Contestant(NamedTuple):
+    label: str
+    build: Callable[..., optax.GradientTransformation]
+    reads: tuple[str, ...] = ("learning_rate",)
+    """The hyperparameters that it is given. Runs that differ only in others are computed once."""
+    calls_loss: bool = False
+    """Whether `update` needs the loss as a function, which ties its compiled form to the task."""
+    schedule: Callable[[Any], optax.Schedule] = optax.constant_schedule
+    """The nominal rate at each step, given the setting's."""
+    knows_length: bool = False
+    """Whether it is also given `total_steps`."""
+    evaluated: Callable[[PyTree, PyTree], PyTree] = lambda state, params: params
+    """The parameters to score."""
+
+    def setting(self, run: Run) -> dict[str, float]:
+        """The hyperparameters of a run that reach the optimizer."""
+        return {name: value for name in self.reads if (value := getattr(run, name)) is not None}

@@ -1,0 +1,92 @@
+"""The arena: `stam_auto`, untuned, against tuned AdamW and Optax's rivals."""
+
+import math
+import statistics
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from stam_bench.experiments.arena_tasks import TASKS, Entry
+from stam_bench.experiments.experiment import Experiment, Inputs
+from stam_bench.lanes import one_lane
+from stam_bench.optimizers import OPTIMIZERS
+from stam_bench.rivals import ADAMW, FAMILIES
+from stam_bench.runs import Known, Run
+from stam_bench.tuning import Family, Score, on_seeds, search
+from stam_tasks.task import Task
+
+LEVEL = 1.02
+"""A loss up to this multiple of tuned AdamW's counts as being as good."""
+
+
+def twice(task: str) -> str:
+    return f"{task}-twice"
+
+
+def scorer(known: Known) -> Score:
+    def score(run: Run) -> float | None:
+        stream = run.variant in TASKS and TASKS[run.variant].stream
+        return known[run]["online_loss" if stream else "final_loss"] if run in known else None
+
+    return score
+
+
+def untuned(task: str, name: str) -> Run:
+    """`stam_auto` has no rate, only a ceiling that is infinite by default."""
+    return Run(task, name, 0, math.inf)
+
+
+def single_setting(family: Family, tasks: Sequence[str], seeds: int, score: Score) -> Run | None:
+    """The cell of the first grid that is level with tuned AdamW on most tasks, and then closest to it."""
+    tuned = [search(ADAMW, task, seeds, score).best for task in tasks]
+    cells = list(zip(*(family.first_grid(task) for task in tasks), strict=True))
+    if not cells or None in tuned or any(score(run) is None for runs in cells for run in runs):
+        return None
+
+    def shortfall(runs: Sequence[Run]) -> tuple[int, float]:
+        ratios = [(score(run) or 0) / (score(best) or 1) for run, best in zip(runs, tuned, strict=True) if best]
+        return sum(not ratio <= LEVEL for ratio in ratios), statistics.median(ratios)
+
+    return min(cells, key=shortfall)[0]
+
+
+def _plan(arena: Experiment, variants: Sequence[str], names: Sequence[str], seeds: int, known: Known) -> Iterator[Run]:
+    score, tasks = scorer(known), [variant for variant in variants if variant in TASKS]
+    families = families_of(names)
+    for task in tasks:
+        for family in families:
+            yield from search(family, task, seeds, score).wanted
+        if ADAMW in families and twice(task) in variants:
+            yield from search(ADAMW, twice(task), seeds, score).wanted
+        for name in names:
+            if "learning_rate" not in OPTIMIZERS[name].reads:
+                yield from on_seeds(untuned(task, name), seeds)
+    for family in families:
+        if cell := single_setting(family, tasks, seeds, score):
+            yield from (run for task in tasks for run in on_seeds(cell._replace(variant=task), seeds))
+
+
+def families_of(names: Sequence[str]) -> list[Family]:
+    """An optimizer that is not one of the rivals is tuned by the same search, at a constant rate."""
+    rivals = {name: family for family in FAMILIES for name in family.names}
+    tunable = [name for name in names if name in OPTIMIZERS and "learning_rate" in OPTIMIZERS[name].reads]
+    return list(dict.fromkeys(rivals.get(name) or Family(OPTIMIZERS[name].label, (name,), 1e-3) for name in tunable))
+
+
+def _build(entry: Entry, multiple: int, inputs: Inputs) -> Task:
+    return entry.build(multiple * inputs.size(entry.steps, entry.steps // 10), inputs)
+
+
+ARENA = Experiment(
+    "arena",
+    "stam_auto, untuned, against tuned rivals",
+    "download, 43 MB",
+    "1 h",
+    {name: partial(_build, entry, 1) for name, entry in TASKS.items()}
+    | {twice(name): partial(_build, entry, 2) for name, entry in TASKS.items() if not entry.stream},
+    tuple(name for family in FAMILIES for name in family.names),
+    grid={},
+    seeds=3,
+    metric=None,
+    plan=_plan,
+    lanes=one_lane,
+)

@@ -1,0 +1,66 @@
+"""The optimizers that `stam_auto` is measured against, each under two schedules."""
+
+from collections.abc import Callable
+from typing import Any
+
+import optax
+from optax import contrib
+
+from stam_bench.contestant import Contestant
+from stam_bench.tuning import Family
+
+_Build = Callable[..., optax.GradientTransformation]
+_READS = ("learning_rate", "b1")
+
+
+def _warm_up_steps(total_steps: int) -> int:
+    return total_steps // 20
+
+
+def _with_cosine(build: _Build) -> _Build:
+    def scheduled(learning_rate: Any, total_steps: int, **setting: Any) -> optax.GradientTransformation:
+        shape = optax.warmup_cosine_decay_schedule(0.0, 1.0, _warm_up_steps(total_steps), total_steps)
+        return build(lambda count: learning_rate * shape(count), **setting)
+
+    return scheduled
+
+
+def _muon(learning_rate: Any, b1: Any = 0.95) -> optax.GradientTransformation:
+    return contrib.muon(learning_rate, beta=b1, adam_b1=b1)
+
+
+def _prodigy(learning_rate: Any, b1: Any = 0.9) -> optax.GradientTransformation:
+    return contrib.prodigy(learning_rate, betas=(b1, 0.999))
+
+
+def _schedule_free_warmed(learning_rate: Any, total_steps: int, b1: Any = 0.9) -> optax.GradientTransformation:
+    return contrib.schedule_free_adamw(learning_rate, max(_warm_up_steps(total_steps), 1), b1)
+
+
+def _both_schedules(name: str, label: str, build: _Build) -> dict[str, Contestant]:
+    cosine = Contestant(f"{label}, cosine", _with_cosine(build), _READS, knows_length=True)
+    return {name: Contestant(label, build, _READS), f"{name}_cosine": cosine}
+
+
+_SCHEDULE_FREE = Contestant(
+    "Schedule-free AdamW", contrib.schedule_free_adamw, _READS, evaluated=contrib.schedule_free_eval_params
+)
+RIVALS = {
+    "adamw_cosine": _both_schedules("adamw", "AdamW", optax.adamw)["adamw_cosine"],
+    **_both_schedules("muon", "Muon", _muon),
+    **_both_schedules("prodigy", "Prodigy", _prodigy),
+    **_both_schedules("momo_adam", "MoMo-Adam", contrib.momo_adam),
+    "schedule_free": _SCHEDULE_FREE,
+    "schedule_free_warmup": _SCHEDULE_FREE._replace(
+        label="Schedule-free AdamW, warm-up", build=_schedule_free_warmed, knows_length=True
+    ),
+}
+
+ADAMW = Family("AdamW", ("adamw", "adamw_cosine"), 1e-3)
+FAMILIES = (
+    ADAMW,
+    Family("Muon", ("muon", "muon_cosine"), 3e-3),
+    Family("Schedule-free", ("schedule_free", "schedule_free_warmup"), 3e-3),
+    Family("Prodigy", ("prodigy", "prodigy_cosine"), 0.3),
+    Family("MoMo-Adam", ("momo_adam", "momo_adam_cosine"), 3e-3),
+)

@@ -1,0 +1,80 @@
+"""The search that tunes every optimizer in the arena, so that each has the same budget."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from stam_bench.runs import Run
+
+B1S = (0.1, 0.5, 0.8, 0.9, 0.95, 0.98)
+_FIRST_B1S, _FINALISTS = (0.5, 0.9), 3
+_RUNGS_PER_DECADE, _LOWEST_RUNG, _HIGHEST_RUNG = 4, -36, 20
+
+Score = Callable[[Run], float | None]
+"""A run's loss, or `None` if it has not been run."""
+
+
+def rate_of(rung: int) -> float:
+    """Rates lie on one ladder, so that searches which start apart still meet."""
+    return float(f"{10 ** (rung / _RUNGS_PER_DECADE):.3g}")
+
+
+def rung_of(rate: float) -> int:
+    return round(math.log10(rate) * _RUNGS_PER_DECADE)
+
+
+class Family(NamedTuple):
+    """An optimizer under each of its schedules, and the lowest of the four rates that its search starts from."""
+
+    label: str
+    names: tuple[str, ...]
+    lowest_rate: float
+
+    def first_grid(self, variant: str) -> list[Run]:
+        rates = [rate_of(rung_of(self.lowest_rate) + 2 * index) for index in range(4)]
+        cells = itertools.product(self.names, rates, _FIRST_B1S)
+        return [Run(variant, name, 0, rate, b1=b1) for name, rate, b1 in cells]
+
+
+class Search(NamedTuple):
+    wanted: list[Run]
+    best: Run | None = None
+    """On seed 0; `None` until all that is wanted has been run."""
+
+
+def on_seeds(run: Run, seeds: int) -> list[Run]:
+    return [run._replace(seed=seed) for seed in range(seeds)]
+
+
+def search(family: Family, variant: str, seeds: int, score: Score) -> Search:
+    """Replay the search as far as `score` allows.
+
+    On seed 0, the first grid grows around its best cell until that beats all of its neighbours. The best few
+    then run on every seed, and the lowest mean wins.
+    """
+
+    def total(runs: Sequence[Run]) -> float:
+        return sum(score(run) or 0.0 for run in runs)
+
+    wanted = family.first_grid(variant)
+    while all(score(run) is not None for run in wanted):
+        ranked = sorted(wanted, key=lambda run: (score(run), run.learning_rate))
+        if fresh := [run for run in _neighbours(ranked[0], family) if run not in wanted]:
+            wanted += fresh
+            continue
+        finalists = [on_seeds(run, seeds) for run in ranked[:_FINALISTS]]
+        wanted += [run for runs in finalists for run in runs[1:]]
+        return Search(wanted, None if None in map(score, wanted) else min(finalists, key=total)[0])
+    return Search(wanted)
+
+
+def _neighbours(run: Run, family: Family) -> list[Run]:
+    rung, place = rung_of(run.learning_rate), B1S.index(run.b1)
+    rungs = range(max(rung - 2, _LOWEST_RUNG), min(rung + 2, _HIGHEST_RUNG) + 1)
+    around = [
+        *(run._replace(learning_rate=rate_of(other)) for other in rungs),
+        *(run._replace(b1=b1) for b1 in B1S[max(place - 1, 0) : place + 2]),
+        *(run._replace(optimizer=name) for name in family.names),
+    ]
+    return [other for other in around if other != run]

@@ -1,0 +1,59 @@
+"""Runs cut into pieces of work, each of which can be done anywhere."""
+
+import functools
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+
+from stam_bench import provenance
+from stam_bench.contestant import Contestant
+from stam_bench.lanes import Lanes
+from stam_bench.runs import Finished, Outcome, Run
+
+Advance = Callable[[float], None]
+Execute = Callable[[Any, Contestant, Sequence[Run], Lanes, Advance], list[Outcome]]
+
+
+class Piece(NamedTuple):
+    """Runs of one optimizer that fit in its lanes. The runs of a group differ only in what the optimizer ignores."""
+
+    execute: Execute
+    task: Any
+    contestant: Contestant
+    lanes: Lanes
+    groups: list[list[Run]]
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.groups))
+
+    def do(self, advance: Advance = lambda runs: None) -> Finished:
+        leaders = [group[0] for group in self.groups]
+        outcomes = self.execute(
+            self.task, self.contestant, leaders, self.lanes, lambda share: advance(share * self.size)
+        )
+        return [(run, outcome) for group, outcome in zip(self.groups, outcomes, strict=True) for run in group]
+
+
+def pieces(execute: Execute, task: Any, contestant: Contestant, runs: Iterable[Run], lanes: Lanes) -> Iterator[Piece]:
+    alike: dict[Any, list[Run]] = defaultdict(list)
+    for run in runs:
+        alike[run.seed, *contestant.setting(run).items()].append(run)
+    groups, piece = iter(alike.values()), functools.partial(Piece, execute, task, contestant)
+    while chunk := list(itertools.islice(groups, lanes.per_device * lanes.devices)):
+        yield piece(lanes if len(chunk) > lanes.per_device else Lanes(lanes.per_device), chunk)
+
+
+class Here:
+    """Does the work in this process, on all of its devices."""
+
+    @property
+    def devices(self) -> int:
+        return jax.local_device_count()
+
+    def finish(self, work: Iterable[Piece], advance: Advance) -> Iterator[tuple[Finished, dict[str, Any]]]:
+        """The outcomes of each piece as it ends, with a description of the machine that made them."""
+        return ((piece.do(advance), provenance.environment()) for piece in work)

@@ -1,0 +1,171 @@
+"""`stam_auto`: whitening, tracking momentum and a search for the step size, put together."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import optax
+from jax.typing import ArrayLike
+from jaxtyping import Array, PyTree
+
+from stam import _arguments
+from stam._descent import StepSizeState, add_decay
+from stam._inner_product import weighted_inner_product
+from stam._loss import checked_loss
+from stam._matrices import Layout
+from stam._momentum import gradients_and_momenta
+from stam._precision import in_working_precision, real_dtype, root, squared_magnitude
+from stam._rate_search import AutoRule, Clock, Evidence, RateState, first_rate_state, search_rate
+from stam._sampling import sample
+from stam._stacking import Axes, stacked_axes_per_tensor
+from stam._surprise import SurpriseState, limit_surprise
+from stam._tensors import AxisName, Tensors
+from stam._tracking import ScaleByTrackingState, checked_range, scale_by_tracking, track, unbiased
+from stam._whitening import B2, LONGEST_SIDE, REFRESH_EVERY, ScaleByWhiteningState, scale_by_whitening, whiten
+from stam._whole import on_whole_tensors
+
+_B1, _B1_IN_A_STREAM = 0.87, 0.6
+
+
+class AutoState(NamedTuple):
+    """The state of `stam_auto` within its model of the loss. Its layout is a stored format: see docs/checkpoints.md."""
+
+    whitening: ScaleByWhiteningState
+    momentum: ScaleByTrackingState
+    decay: PyTree
+    search: RateState
+    rate: StepSizeState
+
+
+def stam_auto(
+    learning_rate: optax.ScalarOrSchedule | None = None,
+    *,
+    total_steps: ArrayLike | None = None,
+    weight_decay: optax.ScalarOrSchedule = 0.0,
+    mask: Any = None,
+    light: bool = False,
+    b1: ArrayLike | None = None,
+    b1_min: ArrayLike = 0.2,
+    mu_dtype: Any = None,
+    stacked_axes: Any = None,
+    axis_name: AxisName = None,
+    rule: AutoRule = AutoRule(),  # noqa: B008
+) -> optax.GradientTransformationExtraArgs:
+    """An optimizer that needs no tuning. Call `update(grads, state, params, value=loss)`.
+
+    It whitens the gradient (`scale_by_whitening`), averages it (`scale_by_tracking`), and steps at a rate that it
+    searches for, in proportion to each tensor's size. The truncated model of `model_based` then shortens a step
+    that promises far more than usual. The loss may have any scale, sign and offset. docs/stam-auto.md has the rule.
+
+    Args:
+        learning_rate: A ceiling on each tensor's rate, as a number or a schedule. Too high a value does no harm.
+        total_steps: The length of the run, over which the rate falls linearly to 1/`total_steps` of its size.
+            Leave it out for a stream with no end.
+        weight_decay: Decoupled decay, a number or a schedule. As in AdamW, it is multiplied by the rate.
+        mask: Which leaves decay, as for `stam`.
+        light: Keep no bases. The state falls from at most 6× the parameters to between 1× and about 2×.
+        b1: The largest β₁, in [0, 1): by default 0.87, or 0.6 for a stream.
+        b1_min: The smallest β₁, in [0, 1).
+        mu_dtype: The dtype that the momentum is stored in; by default the parameters'.
+        stacked_axes: Axes that index separate tensors, as for `stam`.
+        axis_name: Under `shard_map` with split parameters, their `PartitionSpec`s, or a prefix of that tree.
+            A name or a tuple of names stands for the spec with those entries.
+        rule: The constants of the search.
+
+    Example:
+        >>> import jax, jax.numpy as jnp, optax, stam
+        >>> optimizer, params = stam.stam_auto(total_steps=300), jnp.zeros(2)
+        >>> def step(carry, _):
+        ...     params, state = carry
+        ...     loss, grads = jax.value_and_grad(lambda x: jnp.sum((x - jnp.array([50.0, -3.0])) ** 2))(params)
+        ...     updates, state = optimizer.update(grads, state, params, value=loss)
+        ...     return (optax.apply_updates(params, updates), state), loss
+        >>> (params, _), _ = jax.lax.scan(step, (params, optimizer.init(params)), length=300)
+        >>> print(params.round(1))
+        [50. -3.]
+    """
+    ceiling = _arguments.ceiling("learning_rate", math.inf if learning_rate is None else learning_rate)
+    total_steps = None if total_steps is None else _arguments.period("total_steps", total_steps)
+    b1 = (_B1_IN_A_STREAM if total_steps is None else _B1) if b1 is None else b1
+    longest_side = 0 if _arguments.switch("light", light) else LONGEST_SIDE
+    whitening = scale_by_whitening(longest_side=longest_side, stacked_axes=stacked_axes)
+    momentum = scale_by_tracking(b1, b1_min, mu_dtype, stacked_axes=stacked_axes)
+    decay = add_decay(_arguments.non_negative_or_schedule("weight_decay", weight_decay), mask)
+    betas = checked_range(b1_min, b1)
+
+    def init(params: PyTree) -> AutoState:
+        parts: Any = whitening.init(params), momentum.init(params), decay.init(params)
+        search = first_rate_state(rule, parts[1].residual, real_dtype(params))
+        return AutoState(*parts, search, StepSizeState(jnp.zeros((), real_dtype(params)), optax.EmptyState()))
+
+    def update(updates: PyTree, state: PyTree, params: PyTree = None) -> tuple[PyTree, AutoState]:
+        stacked = stacked_axes_per_tensor(stacked_axes, state.momentum.mu)
+        tensors = Tensors(state.momentum.mu, stacked)
+        gradients, momenta = gradients_and_momenta(tensors, updates, state.momentum.mu)
+        whitened, whitening_state = whiten(gradients, state.whitening, B2, REFRESH_EVERY, stacked)
+        directions, momentum_state = track(whitened, state.momentum, betas, stacked)
+
+        # A leaf with no gradient is passed over, so it has no weights here either.
+        weights = [0 * g if w is None else w for g, w in zip(gradients, tensors.take(params), strict=True)]
+        evidence, scales = _evidence(weights, whitened, momenta, state.momentum.beta1_product, stacked)
+        clock = Clock(whitening_state.count.astype(evidence.speed.dtype), total_steps)
+        relative, search = search_rate(state.search, evidence, clock, rule)
+        limit = ceiling(state.whitening.count) if callable(ceiling) else ceiling
+        rates = [jnp.minimum(relative * scale, limit) * clock.decay for scale in scales]
+
+        decayed, decay_state = decay.update(tensors.put(directions, updates), state.decay, params)
+        steps = [None if d is None else -rate * d for d, rate in zip(tensors.take(decayed), rates, strict=True)]
+        largest = jnp.max(jnp.stack([rate.max() for rate in rates] or [relative]))
+        new_state = AutoState(
+            whitening_state, momentum_state, decay_state, search, state.rate._replace(step_size=largest)
+        )
+        return tensors.put(steps, updates), optax.tree.cast_like(new_state, state)
+
+    guarded = limit_surprise(optax.GradientTransformation(init, update), rule.surprise)
+    return _needing_params(in_working_precision(on_whole_tensors(guarded, axis_name, _map_momentum)))
+
+
+def _evidence(
+    weights: list[Array], gradients: list[Array], momenta: list[Array], product: Array, stacked: tuple[Axes, ...]
+) -> tuple[Evidence, list[Array]]:
+    """What the search reads, and each tensor's scale: its size, but no less than that of a usual initialisation."""
+    weights, gradients, momenta, product = jax.lax.stop_gradient((weights, gradients, momenta, product))
+
+    def inner(left: list[Array], right: list[Array]) -> Array:
+        return weighted_inner_product(left, right, jnp.ones_like(product), product, None)
+
+    scales, fills = [], [jnp.zeros_like(product)]
+    for weight, axes in zip(weights, stacked, strict=True):
+        layout = Layout(weight.shape, axes)
+        size = root(jnp.mean(squared_magnitude(weight), layout.reduced, keepdims=bool(axes)))
+        scales.append(jnp.maximum(size, layout.sides[0] ** -0.5))
+        fills.append(jnp.max(size / scales[-1]).astype(product.dtype))
+    length = root(inner(momenta, momenta))
+    agreement = inner(gradients, momenta) / length / root(inner(gradients, gradients))
+    speed = unbiased(length / math.sqrt(sum(weight.size for weight in weights) or 1), product)
+    return Evidence(agreement, speed, sample(gradients, stacked), jnp.max(jnp.stack(fills))), scales
+
+
+def _map_momentum(function: Callable[[PyTree], PyTree], state: PyTree) -> PyTree:
+    inner = state.model.inner
+    momentum = inner.momentum._replace(mu=function(inner.momentum.mu))
+    return state._replace(model=state.model._replace(inner=inner._replace(momentum=momentum)))
+
+
+def _needing_params(inner: optax.GradientTransformationExtraArgs) -> optax.GradientTransformationExtraArgs:
+    # Compiled as a whole, so that a caller without `jit` pays one dispatch rather than dozens per leaf.
+    compiled = eqx.filter_jit(inner.update)
+
+    def update(updates: PyTree, state: PyTree, params: PyTree = None, *, value: Any = None, **_: Any) -> Any:
+        if params is None:
+            raise ValueError(
+                "stam_auto sizes its steps by the weights, so it needs params, got None: "
+                "call update(grads, state, params, value=loss)."
+            )
+        state = _arguments.own_state(state, SurpriseState)
+        return compiled(updates, state, params, value=checked_loss(value, state.mean_loss))
+
+    return optax.GradientTransformationExtraArgs(inner.init, update)

@@ -1,0 +1,119 @@
+"""The step size of `stam_auto`, relative to the weights' own size, as pure functions on scalars.
+
+Rates are kept as logarithms, relative to the prior `reach`/√horizon.
+"""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from stam._precision import root
+from stam._rules import moving_average, warm_decay
+
+
+class AutoRule(NamedTuple):
+    """The constants of `stam_auto`, for ablations. Every task in the arena is run with these."""
+
+    reach: float = 3.0
+    """How far a tensor may have to travel, in units of its own size."""
+    start: float = -3.0
+    """The logarithm of the first rate, relative to the prior."""
+    search_gain: float = 0.2
+    """How much one step can change the logarithm of the greedy rate."""
+    settle_gain: float = 25.0
+    """How fast the floor sinks once the weights have stopped going anywhere."""
+    surprise: float = 4.0
+    """A step may promise this multiple of the usual decrease, plus whatever the loss has risen by."""
+
+
+_AGREEMENT_DECAY, _NEGLIGIBLE_AGREEMENT = 0.95, 0.01
+# Agreement must exceed this share of its usual size to count, or noise alone would raise the rate.
+_DOUBT, _DOUBT_IN_A_STREAM = 0.25, 0.1
+_LARGEST_STEP, _LARGEST_RATE = 0.05, 0.5
+_SLACK = 2.0
+_WINDOWS = 20
+_SETTLED_AT_FIRST, _SETTLED_AT_LAST = 0.55, 0.85
+
+
+class RateState(NamedTuple):
+    """Its layout is a stored format: see docs/checkpoints.md."""
+
+    greedy: Any
+    peak: Any
+    cut: Any
+    agreement_square: Any
+    trend: Any
+    trend_noise: Any
+
+
+class Clock(NamedTuple):
+    count: Array
+    """Steps taken, this one included."""
+    total_steps: Any
+
+    @property
+    def horizon(self) -> Array:
+        """The length of the run or, for a stream, some multiple of what has passed."""
+        return 1000 + 4 * self.count if self.total_steps is None else jnp.zeros_like(self.count) + self.total_steps
+
+    @property
+    def progress(self) -> Any:
+        return 0.0 if self.total_steps is None else jnp.minimum(self.count, self.horizon) / self.horizon
+
+    @property
+    def decay(self) -> Any:
+        """Falls linearly to 1/T at step T, and stays there."""
+        return 1.0 if self.total_steps is None else 1 - self.progress + 1 / self.horizon
+
+
+class Evidence(NamedTuple):
+    """What one step shows. Gradients here are whitened."""
+
+    agreement: Array
+    """The cosine between the gradient and the momentum before it."""
+    speed: Array
+    """The momentum's root mean square."""
+    sampled_gradient: Array
+    fill: Array
+    """The largest ratio of a tensor's size to its scale: below 1 only while all weights are near zero."""
+
+
+def first_rate_state(rule: AutoRule, sampled: Array, dtype: Any) -> RateState:
+    start, zero = (lambda: jnp.full((), rule.start, dtype)), (lambda: jnp.zeros((), dtype))
+    return RateState(start(), start(), zero(), zero(), jnp.zeros_like(sampled), zero())
+
+
+def search_rate(state: RateState, evidence: Evidence, clock: Clock, rule: AutoRule) -> tuple[Array, RateState]:
+    """The relative rate before its decay: the greedy rate, but no less than a floor that the greedy one has earned.
+
+    The greedy rate rises while each gradient agrees with the momentum, and falls when it opposes it. That finds
+    distant weights and follows a stream, but is too timid for a long run. So the floor keeps the highest greedy
+    rate so far, up to the prior.
+    """
+    prior = rule.reach / jnp.sqrt(clock.horizon)
+    state = _settle(state, evidence.sampled_gradient, clock, rule)
+    floor = jnp.minimum(jnp.log(root(evidence.fill**2)), state.peak) + state.cut
+
+    square = moving_average(state.agreement_square, evidence.agreement**2, warm_decay(_AGREEMENT_DECAY, clock.count))
+    doubt = _DOUBT_IN_A_STREAM if clock.total_steps is None else _DOUBT
+    drive = evidence.agreement / jnp.sqrt(square + _NEGLIGIBLE_AGREEMENT**2) - doubt
+    largest = _LARGEST_STEP / jnp.maximum(evidence.speed, _LARGEST_STEP / _LARGEST_RATE)
+    greedy = jnp.minimum(jnp.maximum(state.greedy + rule.search_gain * drive, floor - _SLACK), jnp.log(largest / prior))
+    state = state._replace(greedy=greedy, peak=jnp.maximum(state.peak, greedy), agreement_square=square)
+    return prior * jnp.exp(jnp.maximum(greedy, floor)), state
+
+
+def _settle(state: RateState, gradient: Array, clock: Clock, rule: AutoRule) -> RateState:
+    """Lower the floor while gradients cancel each other more than independent noise would.
+
+    They do so when the weights only jitter about a minimum, where a lower rate is all gain.
+    """
+    weight = jnp.minimum(_WINDOWS / clock.horizon, 0.5)
+    trend = moving_average(state.trend, gradient, 1 - weight)
+    noise = (1 - weight) ** 2 * state.trend_noise + weight**2 * jnp.vdot(gradient, gradient).real
+    persistence = jnp.where(noise > 0, jnp.vdot(trend, trend).real / jnp.where(noise > 0, noise, 1), 1)
+    settled = _SETTLED_AT_FIRST + (_SETTLED_AT_LAST - _SETTLED_AT_FIRST) * clock.progress
+    change = rule.settle_gain / jnp.maximum(clock.horizon, 100) * jnp.log(jnp.maximum(persistence, 0.05) / settled)
+    cut = jnp.where(clock.count * weight > 1, jnp.clip(state.cut + change, -30, 0), 0)
+    return state._replace(cut=cut, trend=trend, trend_noise=noise)
