@@ -1,9 +1,13 @@
 """Settings shared by the proofs and the tests."""
 
+import os
+
 import jax
 import pytest
 from hypothesis import HealthCheck, settings
 
+# The tests' programs are tiny and many, so compiling them well would take longer than running them badly.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 jax.config.update("jax_num_cpu_devices", 4)
 
 # Seeded and quick. Compilation makes a first example slow, so there is no deadline.

@@ -17,8 +17,8 @@ from stam._inner_product import weighted_inner_product
 from stam._loss import checked_loss
 from stam._matrices import Layout
 from stam._momentum import gradients_and_momenta
-from stam._precision import in_working_precision, real_dtype, root, squared_magnitude
-from stam._rate_search import AutoRule, Clock, Evidence, RateState, first_rate_state, search_rate
+from stam._precision import in_working_precision, quotient, real_dtype, squared_magnitude
+from stam._rate_search import LIGHT_RULE, AutoRule, Clock, Evidence, RateState, first_rate_state, search_rate
 from stam._sampling import sample
 from stam._stacking import Axes, stacked_axes_per_tensor
 from stam._surprise import SurpriseState, limit_surprise
@@ -27,7 +27,7 @@ from stam._tracking import ScaleByTrackingState, checked_range, scale_by_trackin
 from stam._whitening import B2, LONGEST_SIDE, REFRESH_EVERY, ScaleByWhiteningState, scale_by_whitening, whiten
 from stam._whole import on_whole_tensors
 
-_B1, _B1_IN_A_STREAM = 0.87, 0.6
+_B1, _B1_IN_A_STREAM = 0.8, 0.6
 
 
 class AutoState(NamedTuple):
@@ -52,7 +52,7 @@ def stam_auto(
     mu_dtype: Any = None,
     stacked_axes: Any = None,
     axis_name: AxisName = None,
-    rule: AutoRule = AutoRule(),  # noqa: B008
+    rule: AutoRule | None = None,
 ) -> optax.GradientTransformationExtraArgs:
     """An optimizer that needs no tuning. Call `update(grads, state, params, value=loss)`.
 
@@ -67,13 +67,13 @@ def stam_auto(
         weight_decay: Decoupled decay, a number or a schedule. As in AdamW, it is multiplied by the rate.
         mask: Which leaves decay, as for `stam`.
         light: Keep no bases. The state falls from at most 6× the parameters to between 1× and about 2×.
-        b1: The largest β₁, in [0, 1): by default 0.87, or 0.6 for a stream.
+        b1: The largest β₁, in [0, 1): by default 0.8, or 0.6 for a stream.
         b1_min: The smallest β₁, in [0, 1).
         mu_dtype: The dtype that the momentum is stored in; by default the parameters'.
         stacked_axes: Axes that index separate tensors, as for `stam`.
         axis_name: Under `shard_map` with split parameters, their `PartitionSpec`s, or a prefix of that tree.
             A name or a tuple of names stands for the spec with those entries.
-        rule: The constants of the search.
+        rule: Other constants for the search, for ablations.
 
     Example:
         >>> import jax, jax.numpy as jnp, optax, stam
@@ -91,6 +91,7 @@ def stam_auto(
     total_steps = None if total_steps is None else _arguments.period("total_steps", total_steps)
     b1 = (_B1_IN_A_STREAM if total_steps is None else _B1) if b1 is None else b1
     longest_side = 0 if _arguments.switch("light", light) else LONGEST_SIDE
+    rule = rule or (LIGHT_RULE if light else AutoRule())
     whitening = scale_by_whitening(longest_side=longest_side, stacked_axes=stacked_axes)
     momentum = scale_by_tracking(b1, b1_min, mu_dtype, stacked_axes=stacked_axes)
     decay = add_decay(_arguments.non_negative_or_schedule("weight_decay", weight_decay), mask)
@@ -110,7 +111,7 @@ def stam_auto(
 
         # A leaf with no gradient is passed over, so it has no weights here either.
         weights = [0 * g if w is None else w for g, w in zip(gradients, tensors.take(params), strict=True)]
-        evidence, scales = _evidence(weights, whitened, momenta, state.momentum.beta1_product, stacked)
+        evidence, scales = _evidence(weights, whitened, momenta, state.momentum, stacked)
         clock = Clock(whitening_state.count.astype(evidence.speed.dtype), total_steps)
         relative, search = search_rate(state.search, evidence, clock, rule)
         limit = ceiling(state.whitening.count) if callable(ceiling) else ceiling
@@ -129,10 +130,16 @@ def stam_auto(
 
 
 def _evidence(
-    weights: list[Array], gradients: list[Array], momenta: list[Array], product: Array, stacked: tuple[Axes, ...]
+    weights: list[Array],
+    gradients: list[Array],
+    momenta: list[Array],
+    state: ScaleByTrackingState,
+    stacked: tuple[Axes, ...],
 ) -> tuple[Evidence, list[Array]]:
     """What the search reads, and each tensor's scale: its size, but no less than that of a usual initialisation."""
-    weights, gradients, momenta, product = jax.lax.stop_gradient((weights, gradients, momenta, product))
+    weights, gradients, momenta, beta, product = jax.lax.stop_gradient(
+        (weights, gradients, momenta, state.beta1, state.beta1_product)
+    )
 
     def inner(left: list[Array], right: list[Array]) -> Array:
         return weighted_inner_product(left, right, jnp.ones_like(product), product, None)
@@ -140,13 +147,15 @@ def _evidence(
     scales, fills = [], [jnp.zeros_like(product)]
     for weight, axes in zip(weights, stacked, strict=True):
         layout = Layout(weight.shape, axes)
-        size = root(jnp.mean(squared_magnitude(weight), layout.reduced, keepdims=bool(axes)))
+        size = jnp.sqrt(jnp.mean(squared_magnitude(weight), layout.reduced, keepdims=bool(axes)))
         scales.append(jnp.maximum(size, layout.sides[0] ** -0.5))
         fills.append(jnp.max(size / scales[-1]).astype(product.dtype))
-    length = root(inner(momenta, momenta))
-    agreement = inner(gradients, momenta) / length / root(inner(gradients, gradients))
+    length = jnp.sqrt(inner(momenta, momenta))
+    agreement = quotient(inner(gradients, momenta), length * jnp.sqrt(inner(gradients, gradients)))
     speed = unbiased(length / math.sqrt(sum(weight.size for weight in weights) or 1), product)
-    return Evidence(agreement, speed, sample(gradients, stacked), jnp.max(jnp.stack(fills))), scales
+    # Of independent noise, the momentum keeps (1 − β)/(1 + β).
+    smooth = squared_magnitude(unbiased(sample(momenta, stacked), product)).sum() * (1 + beta) / (1 - beta)
+    return Evidence(agreement, speed, sample(gradients, stacked), smooth, jnp.max(jnp.stack(fills))), scales
 
 
 def _map_momentum(function: Callable[[PyTree], PyTree], state: PyTree) -> PyTree:

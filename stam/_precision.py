@@ -68,6 +68,11 @@ def root(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     return jnp.sqrt(jnp.maximum(x, jnp.finfo(x.dtype).tiny))
 
 
+def quotient(numerator: Array, denominator: Array) -> Array:
+    """Zero where the denominator is. A tiny floor would not do: XLA merges two divisions, and their floors vanish."""
+    return jnp.where(denominator == 0, 0, numerator / jnp.where(denominator == 0, 1, denominator))
+
+
 def map_gradients(function: Any, gradients: PyTree, *rest: PyTree) -> PyTree:
     """`jax.tree.map` that keeps a `None` gradient, whatever the other trees hold in its place."""
     return jax.tree.map(

@@ -3,17 +3,18 @@
 Rates are kept as logarithms, relative to the prior `reach`/√horizon.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from stam._precision import root
+from stam._precision import quotient
 from stam._rules import moving_average, warm_decay
 
 
 class AutoRule(NamedTuple):
-    """The constants of `stam_auto`, for ablations. Every task in the arena is run with these."""
+    """The constants of `stam_auto`, for ablations. The defaults are those of the full mode."""
 
     reach: float = 3.0
     """How far a tensor may have to travel, in units of its own size."""
@@ -21,19 +22,26 @@ class AutoRule(NamedTuple):
     """The logarithm of the first rate, relative to the prior."""
     search_gain: float = 0.2
     """How much one step can change the logarithm of the greedy rate."""
+    boldness: float = 1.0
+    """The floor lies this many times as far above the first rate as the highest greedy rate does, in logarithms."""
+    settled: float = 0.55
+    """The weights have stopped going anywhere if gradients persist less than this share of what noise would."""
     settle_gain: float = 25.0
     """How fast the floor sinks once the weights have stopped going anywhere."""
-    surprise: float = 4.0
+    surprise: float = 3.0
     """A step may promise this multiple of the usual decrease, plus whatever the loss has risen by."""
 
+
+# Without bases the steepest directions swing sooner, which makes the greedy rate, and persistence, read low.
+LIGHT_RULE = AutoRule(reach=2.0, boldness=2.5, settled=0.35)
 
 _AGREEMENT_DECAY, _NEGLIGIBLE_AGREEMENT = 0.95, 0.01
 # Agreement must exceed this share of its usual size to count, or noise alone would raise the rate.
 _DOUBT, _DOUBT_IN_A_STREAM = 0.25, 0.1
-_LARGEST_STEP, _LARGEST_RATE = 0.05, 0.5
-_SLACK = 2.0
+_LARGEST_STEP, _LARGEST_STRAIGHT_STEP, _LARGEST_RATE = 0.05, 0.3, 0.5
+_SLACK, _LOWEST = 2.0, 1e-12
 _WINDOWS = 20
-_SETTLED_AT_FIRST, _SETTLED_AT_LAST = 0.55, 0.85
+_SETTLED_GROWTH = 0.55
 
 
 class RateState(NamedTuple):
@@ -55,7 +63,7 @@ class Clock(NamedTuple):
     @property
     def horizon(self) -> Array:
         """The length of the run or, for a stream, some multiple of what has passed."""
-        return 1000 + 4 * self.count if self.total_steps is None else jnp.zeros_like(self.count) + self.total_steps
+        return 1000 + 16 * self.count if self.total_steps is None else jnp.zeros_like(self.count) + self.total_steps
 
     @property
     def progress(self) -> Any:
@@ -75,6 +83,8 @@ class Evidence(NamedTuple):
     speed: Array
     """The momentum's root mean square."""
     sampled_gradient: Array
+    smooth_power: Array
+    """The squared norm that independent noise would need, to give the sampled momentum its size."""
     fill: Array
     """The largest ratio of a tensor's size to its scale: below 1 only while all weights are near zero."""
 
@@ -92,28 +102,35 @@ def search_rate(state: RateState, evidence: Evidence, clock: Clock, rule: AutoRu
     rate so far, up to the prior.
     """
     prior = rule.reach / jnp.sqrt(clock.horizon)
-    state = _settle(state, evidence.sampled_gradient, clock, rule)
-    floor = jnp.minimum(jnp.log(root(evidence.fill**2)), state.peak) + state.cut
+    state = _settle(state, evidence, clock, rule)
+    earned = rule.start + rule.boldness * (state.peak - rule.start)
+    floor = jnp.minimum(jnp.log(jnp.maximum(evidence.fill, _LOWEST)), earned) + state.cut
 
     square = moving_average(state.agreement_square, evidence.agreement**2, warm_decay(_AGREEMENT_DECAY, clock.count))
     doubt = _DOUBT_IN_A_STREAM if clock.total_steps is None else _DOUBT
     drive = evidence.agreement / jnp.sqrt(square + _NEGLIGIBLE_AGREEMENT**2) - doubt
-    largest = _LARGEST_STEP / jnp.maximum(evidence.speed, _LARGEST_STEP / _LARGEST_RATE)
+    # Agreement near ±1 is free of noise, and only then is it safe to hurry. A stream has no decay to calm it after.
+    clarity = 0.0 if clock.total_steps is None else evidence.agreement**3 * jnp.abs(evidence.agreement)
+    drive, step = drive + 2 * clarity, _LARGEST_STEP + _LARGEST_STRAIGHT_STEP * jnp.maximum(clarity, 0)
+    largest = step / jnp.maximum(evidence.speed, step / _LARGEST_RATE)
     greedy = jnp.minimum(jnp.maximum(state.greedy + rule.search_gain * drive, floor - _SLACK), jnp.log(largest / prior))
     state = state._replace(greedy=greedy, peak=jnp.maximum(state.peak, greedy), agreement_square=square)
     return prior * jnp.exp(jnp.maximum(greedy, floor)), state
 
 
-def _settle(state: RateState, gradient: Array, clock: Clock, rule: AutoRule) -> RateState:
+def _settle(state: RateState, evidence: Evidence, clock: Clock, rule: AutoRule) -> RateState:
     """Lower the floor while gradients cancel each other more than independent noise would.
 
     They do so when the weights only jitter about a minimum, where a lower rate is all gain.
     """
     weight = jnp.minimum(_WINDOWS / clock.horizon, 0.5)
-    trend = moving_average(state.trend, gradient, 1 - weight)
-    noise = (1 - weight) ** 2 * state.trend_noise + weight**2 * jnp.vdot(gradient, gradient).real
-    persistence = jnp.where(noise > 0, jnp.vdot(trend, trend).real / jnp.where(noise > 0, noise, 1), 1)
-    settled = _SETTLED_AT_FIRST + (_SETTLED_AT_LAST - _SETTLED_AT_FIRST) * clock.progress
+    trend = moving_average(state.trend, evidence.sampled_gradient, 1 - weight)
+    power = jnp.vdot(evidence.sampled_gradient, evidence.sampled_gradient).real
+    if clock.total_steps is not None:  # a swing too fast to reach the momentum is left for the decay to end
+        power = jnp.minimum(power, 2 * evidence.smooth_power)
+    noise = (1 - weight) ** 2 * state.trend_noise + weight**2 * power
+    persistence = jnp.where(noise > 0, quotient(jnp.vdot(trend, trend).real, noise), 1)
+    settled = rule.settled * (1 + _SETTLED_GROWTH * clock.progress)
     change = rule.settle_gain / jnp.maximum(clock.horizon, 100) * jnp.log(jnp.maximum(persistence, 0.05) / settled)
-    cut = jnp.where(clock.count * weight > 1, jnp.clip(state.cut + change, -30, 0), 0)
+    cut = jnp.where(clock.count * weight > 1, jnp.clip(state.cut + change, math.log(_LOWEST), 0), 0)
     return state._replace(cut=cut, trend=trend, trend_noise=noise)

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Inexact, ScalarLike
 
-from stam._precision import root, squared_magnitude
+from stam._precision import quotient, squared_magnitude
 
 # The ε of Eq. 5. It is not the optimizers' `eps`, which guards the step's denominator.
 RATIO_EPS = 1e-8
@@ -59,12 +59,12 @@ def adaptive_beta(ratio: Float[Array, "*stack"], base: ScalarLike, strength: Sca
 def cosine(left: Inexact[Array, " size"], right: Inexact[Array, " size"]) -> Float[Array, ""]:
     """The cosine of the angle between two finite vectors of any size; zero if either is zero."""
 
-    def direction(vector: Array) -> Array:
-        # Halved twice, since the reciprocal of the largest floats is flushed to zero.
-        vector = vector / 4 / jnp.maximum(jnp.max(jnp.abs(vector / 4)), jnp.finfo(vector.dtype).tiny)
-        return vector / root(jnp.sum(squared_magnitude(vector)))
+    def bounded(vector: Array) -> Array:
+        parts = jnp.concatenate([vector.real, vector.imag]) if jnp.iscomplexobj(vector) else vector
+        return quotient(parts, jnp.max(jnp.abs(parts)))
 
-    return jnp.vdot(direction(left), direction(right)).real
+    left, right = bounded(left), bounded(right)
+    return quotient(left @ right, jnp.sqrt((left @ left) * (right @ right)))
 
 
 def tracking_beta(

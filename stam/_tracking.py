@@ -38,7 +38,7 @@ def checked_range(b1_min: Any, b1: Any) -> BetaRange:
 
 
 def scale_by_tracking(
-    b1: ArrayLike = 0.87, b1_min: ArrayLike = 0.2, mu_dtype: Any = None, *, stacked_axes: Any = None
+    b1: ArrayLike = 0.8, b1_min: ArrayLike = 0.2, mu_dtype: Any = None, *, stacked_axes: Any = None
 ) -> optax.GradientTransformationExtraArgs:
     """Nesterov momentum with one β₁ for the whole tree, which falls while the momentum lags and rises in noise.
 
@@ -102,7 +102,7 @@ def track(
     expected = unbiased(sample(tensors.take(state.mu), stacked), state.beta1_product)
     latest = jnp.nan_to_num(residual(seen, expected))
     # The first residual is the whole gradient, and says nothing of the momentum.
-    latest = jnp.where(state.beta1_product < 1, latest, 0)
+    latest = jax.lax.stop_gradient(jnp.where(state.beta1_product < 1, latest, 0))
     beta = tracking_beta(state.beta1, cosine(latest, state.residual), *betas).astype(state.beta1.dtype)
     product = state.beta1_product * beta
 

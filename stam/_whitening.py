@@ -16,7 +16,6 @@ from stam._precision import (
     in_working_precision,
     is_trainable,
     real_dtype,
-    root,
     saturate,
     square_ceiling,
     squared_magnitude,
@@ -171,18 +170,18 @@ def _whiten_matrices(gradient: Array, rows: Side, columns: Side, decay: Array) -
     seen = jax.lax.stop_gradient(turned)
     square = squared_magnitude(seen)
     row = moving_average(rows.variance, (square / (columns.variance + _DAMPING)[..., None, :]).mean(-1), decay)
-    level = row.mean(-1, keepdims=True) + tiny
+    level = jnp.maximum(row.mean(-1, keepdims=True), tiny / _DAMPING**2)
     row_shape = row / level + _DAMPING
     sample = (square / row_shape[..., None]).mean(-2) / level
     column = moving_average(columns.variance, sample, decay) + math.sqrt(tiny)
     column /= column.mean(-1, keepdims=True)
 
-    deviation = jnp.sqrt(row)[..., None] * jnp.sqrt(column)[..., None, :] + _DAMPING * root(level)[..., None]
+    deviation = jnp.sqrt(row)[..., None] * jnp.sqrt(column)[..., None, :] + _DAMPING * jnp.sqrt(level)[..., None]
     sides = (
         _observed(rows, row, seen, column + _DAMPING, decay),
         _observed(columns, column, seen.mT, row_shape, decay),
     )
-    return _turn(turned / deviation, rows.basis, columns.basis, back=True), sides
+    return _turn(turned * (1 / deviation), rows.basis, columns.basis, back=True), sides
 
 
 def _observed(side: Side, variance: Array, gradient: Array, other_variance: Array, decay: Array) -> Side:

@@ -20,8 +20,16 @@ class Contestant(NamedTuple):
     """The nominal rate at each step, given the setting's."""
     knows_length: bool = False
     """Whether it is also given `total_steps`."""
+    takes_horizon: bool = False
+    """Likewise, but `total_steps` is `None` on a stream, which has no end."""
     evaluated: Callable[[PyTree, PyTree], PyTree] = lambda state, params: params
     """The parameters to score."""
+
+    def length(self, steps: int, endless: bool) -> dict[str, int | None]:
+        """What it is told of the run's length."""
+        if self.takes_horizon:
+            return {"total_steps": None if endless else steps}
+        return {"total_steps": steps} if self.knows_length else {}
 
     def setting(self, run: Run) -> dict[str, float]:
         """The hyperparameters of a run that reach the optimizer."""

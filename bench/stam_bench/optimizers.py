@@ -6,6 +6,7 @@ from typing import Any
 import optax
 
 import stam
+from stam_bench.auto_variants import AUTO_VARIANTS
 from stam_bench.contestant import Contestant
 from stam_bench.rivals import RIVALS
 
@@ -51,6 +52,7 @@ OPTIMIZERS: dict[str, Contestant] = {
     "ngn": Contestant("NGN", stam.ngn),
     "spp": Contestant("SPP", stam.spp, calls_loss=True),
     **RIVALS,
+    **AUTO_VARIANTS,
 }
 
 STAM_FAMILY = ("stam", "stam_lite")

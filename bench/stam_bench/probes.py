@@ -24,7 +24,7 @@ class Probe(eqx.Module):
 def measure(
     probe: Probe, contestant: Contestant, runs: Sequence[Run], lanes: Lanes, advance: Callable[[float], None]
 ) -> list[Outcome]:
-    length = {"total_steps": probe.timed_steps + 100} if contestant.knows_length else {}
+    length = contestant.length(probe.timed_steps + 100, endless=False)
     outcomes = [_measure(probe, contestant.build(**contestant.setting(run), **length), run.seed) for run in runs]
     advance(1)
     return outcomes

@@ -52,9 +52,9 @@ def _task_programs(skeleton: Task, lanes: Lanes) -> _TaskPrograms:
 
 @functools.lru_cache(maxsize=64)
 def _optimizer_programs(
-    contestant: Contestant, lanes: Lanes, total_steps: int | None, skeleton: Task | None
+    contestant: Contestant, lanes: Lanes, length: tuple[tuple[str, int | None], ...], skeleton: Task | None
 ) -> _OptimizerPrograms:
-    build = functools.partial(contestant.build, **{"total_steps": total_steps} if contestant.knows_length else {})
+    build = functools.partial(contestant.build, **dict(length))
 
     def init(setting: dict[str, Array], model: PyTree) -> PyTree:
         return build(**setting).init(model)
@@ -121,7 +121,7 @@ def train(
     _latest.prepare(task)
     arrays, skeleton = _latest.arrays(lanes), _latest.skeleton
     programs = _task_programs(skeleton, lanes)
-    length = task.steps if contestant.knows_length else None
+    length = tuple(contestant.length(task.steps, task.is_stream).items())
     optimizer = _optimizer_programs(contestant, lanes, length, skeleton if contestant.calls_loss else None)
     setting = lanes.stack([jax.tree.map(np.float32, contestant.setting(run)) for run in runs])
     model, data = lanes.stack([_latest.start(run.seed) for run in runs])

@@ -28,6 +28,7 @@ class Drift(Task):
     batch_size: int = 16
     recovered_loss: float = 0.3
     window: int = 10
+    is_stream = True
 
     def data(self, seed: Seed) -> PyTree:
         rows_key, change_key = jax.random.split(jax.random.PRNGKey(seed + 17000))

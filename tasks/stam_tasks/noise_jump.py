@@ -16,6 +16,7 @@ class NoiseJump(Task):
     noise: float = 0.5
     factor: float = 10.0
     batch_size: int = 16
+    is_stream = True
 
     def data(self, seed: Seed) -> tuple[Array, Array]:
         teacher_key, stream_key = jax.random.split(jax.random.PRNGKey(seed + 18000))

@@ -3,7 +3,7 @@
 import abc
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -38,6 +38,8 @@ class Task(eqx.Module):
 
     architecture: Architecture
     steps: int
+    is_stream: ClassVar[bool] = False
+    """Whether it is scored by its online loss, and so has no end to prepare for."""
 
     def start(self, seed: Seed) -> PyTree:
         """The model that a run begins with."""

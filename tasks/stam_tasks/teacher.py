@@ -79,6 +79,7 @@ class Tracking(Task):
     pace: float
     noise: float
     batch_size: int
+    is_stream = True
 
     def data(self, seed: Seed) -> Batch:
         input_key, walk_key, noise_key = jax.random.split(jax.random.PRNGKey(seed + 21000), 3)

@@ -102,6 +102,11 @@ def assert_close(actual, expected, rtol=1e-4, atol=1e-5):
         np.testing.assert_allclose(a, e, rtol, atol, equal_nan=False, err_msg=jax.tree_util.keystr(path))
 
 
+def assert_same_path(make, actual, expected):
+    """For runs that differ in rounding, which eigenvectors magnify."""
+    assert_close(actual, expected, *(1e-3, 3e-3) if make.has_matrices else ())
+
+
 def assert_same_bits(actual, expected):
     for (path, a), e in _pairs(actual, expected):
         np.testing.assert_array_equal(a, e, strict=True, err_msg=jax.tree_util.keystr(path))

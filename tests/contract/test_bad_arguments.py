@@ -14,6 +14,8 @@ from contract.registry import OPTIMIZERS, optimizers_with
 OUT_OF_RANGE = {
     "learning_rate": (">= 0", [-0.1, np.nan]),
     "b1": ("[0, 1)", [-0.1, 1.0, np.nan]),
+    "b1_min": ("[0, 1)", [1.0]),
+    "total_steps": (">= 1", [0, 2.5]),
     "b2": ("[0, 1)", [-0.1, 1.0]),
     "eps": (">= 0", [-0.1, np.inf]),
     "eps_root": (">= 0", [-0.1]),
@@ -55,7 +57,7 @@ def test_a_decay_that_injection_rounds_to_one(make):
         optimizer.init(parameters(jnp.bfloat16))
 
 
-@optimizers_with("weight_decay")
+@optimizers_with("weight_decay", matrices=False)
 def test_only_decay_needs_the_parameters(make):
     params = parameters()
 

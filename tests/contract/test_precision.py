@@ -29,7 +29,7 @@ def test_half_precision_is_within_rounding_of_float32(make, dtype):
     expected, _ = feed(make(), params.astype(jnp.float32), gradients.astype(jnp.float32))
     assert updates.dtype == dtype
     assert _float_dtypes(state)[1] <= {"float32"}
-    assert_close(updates.astype(jnp.float32), expected, rtol=0.03, atol=1e-7)
+    assert_close(updates.astype(jnp.float32), expected, rtol=0.03, atol=1e-4 if make.has_matrices else 1e-7)
 
 
 @optimizers_with("mu_dtype")

@@ -6,8 +6,8 @@ import pytest
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from contract.harness import STEPS, assert_close, gradient, loss, parameters, plain_run, train
-from contract.registry import every_optimizer, optimizers_with
+from contract.harness import STEPS, assert_close, assert_same_path, gradient, loss, parameters, plain_run, train
+from contract.registry import optimizers_with
 
 SPECS = {"b": P(), "w": P("x", "y")}
 ROWS = {"b": None, "w": 0}
@@ -43,12 +43,27 @@ def _train_shards(optimizer, specs=SPECS, check_vma=True):
         return jax.device_get(jax.jit(run)(*carry))
 
 
-@every_optimizer
+@optimizers_with(matrices=False)
 def test_axes_that_jax_tracks_need_no_argument(make):
     assert_close(_train_shards(make()), plain_run(make))
 
 
-@optimizers_with("axis_name")
+@optimizers_with(matrices=True)
+def test_a_split_that_jax_shows_is_refused_until_it_is_described(make):
+    with pytest.raises(ValueError, match=r"along \['x', 'y'\]: give the parameters' PartitionSpecs as axis_name"):
+        _train_shards(make())
+    with pytest.raises(ValueError, match=r"factors of shapes .* PartitionSpecs as axis_name"):
+        _train_shards(make(axis_name={"b": None, "w": "x"}), {"b": P(), "w": P(None, "x")})
+
+
+@optimizers_with(matrices=True)
+@pytest.mark.parametrize(("check_vma", "stacked_axes"), [(True, None), (False, ROWS)])
+def test_described_splits(make, check_vma, stacked_axes):
+    params, _ = _train_shards(make(axis_name=SPECS, stacked_axes=stacked_axes), check_vma=check_vma)
+    assert_same_path(make, params, train(make(stacked_axes=stacked_axes), parameters())[0])
+
+
+@optimizers_with("axis_name", matrices=False)
 @pytest.mark.parametrize("check_vma", [True, False])
 def test_named_axes(make, check_vma):
     # Untracked, a replicated leaf must be named as such wherever shards are summed rather than averaged.
@@ -56,14 +71,14 @@ def test_named_axes(make, check_vma):
     assert_close(_train_shards(make(axis_name=names), check_vma=check_vma), plain_run(make))
 
 
-@optimizers_with("stacked_axes", "axis_name")
+@optimizers_with("stacked_axes", "axis_name", matrices=False)
 def test_layers_over_one_axis_and_their_elements_over_another(make):
     expected = train(make(stacked_axes=ROWS), parameters())
     assert_close(_train_shards(make(stacked_axes=ROWS)), expected)
     assert_close(_train_shards(make(stacked_axes=ROWS, axis_name="y"), check_vma=False), expected)
 
 
-@optimizers_with("stacked_axes", "axis_name")
+@optimizers_with("stacked_axes", "axis_name", matrices=False)
 def test_an_axis_that_splits_one_leaf_into_layers_and_another_into_parts(make):
     specs = {"b": P("x"), "w": P("x", "y")}
     expected = train(make(stacked_axes=ROWS), parameters())
@@ -72,7 +87,7 @@ def test_an_axis_that_splits_one_leaf_into_layers_and_another_into_parts(make):
     assert_close(_train_shards(optimizer, specs, check_vma=False), expected)
 
 
-@optimizers_with("stacked_axes")
+@optimizers_with("stacked_axes", matrices=False)
 def test_stacked_state_cannot_be_made_from_shards(make):
     init = jax.shard_map(make(stacked_axes=ROWS).init, mesh=_mesh(), in_specs=(SPECS,), out_specs=P())
     params = jax.device_put(parameters(), {name: NamedSharding(_mesh(), spec) for name, spec in SPECS.items()})

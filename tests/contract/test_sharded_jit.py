@@ -9,7 +9,7 @@ import pytest
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from contract.harness import STEPS, assert_close, parameters, plain_run, step, train
+from contract.harness import STEPS, assert_close, assert_same_path, parameters, plain_run, step, train
 from contract.registry import every_optimizer, optimizers_with
 
 SPECS = {"b": P(), "w": P("x", "y")}
@@ -45,15 +45,22 @@ def _sharded_run(optimizer, axis_type):
     with jax.set_mesh(mesh):
         state = optimizer.init(params)
         _assert_buffers_are_sharded(state, params)
-        compiled = jax.jit(lambda *carry: step(optimizer, *carry)).lower(params, state).compile()
+        advance = jax.jit(lambda *carry: step(optimizer, *carry))
+        compiled = advance.lower(params, state).compile()
         for _ in range(STEPS):
-            params, state = jax.block_until_ready(compiled(params, state))
+            params, state = jax.block_until_ready(advance(params, state))
     assert params["w"].sharding.is_equivalent_to(shardings["w"], 2)
     _assert_buffers_are_sharded(state, params)
     return params, _collectives(compiled)
 
 
-@every_optimizer
+@optimizers_with(matrices=True)
+@either_axis_type
+def test_matrices_equal_one_device_and_leave_the_buffers_sharded(make, axis_type):
+    assert_same_path(make, _sharded_run(make(), axis_type)[0], plain_run(make)[0])
+
+
+@optimizers_with(matrices=False)
 @either_axis_type
 def test_equals_one_device_and_only_scalars_cross_devices(make, axis_type):
     params, collectives = _sharded_run(make(), axis_type)
@@ -62,7 +69,7 @@ def test_equals_one_device_and_only_scalars_cross_devices(make, axis_type):
     assert max(size for _, size in collectives) <= len(SPECS)
 
 
-@optimizers_with("stacked_axes")
+@optimizers_with("stacked_axes", matrices=False)
 @either_axis_type
 def test_sharded_stacked_axes_exchange_one_scalar_per_layer(make, axis_type):
     optimizer = make(stacked_axes={"b": None, "w": 0})

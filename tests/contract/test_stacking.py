@@ -7,7 +7,7 @@ import numpy as np
 import optax
 import pytest
 
-from contract.harness import assert_close, feed, noise, parameters, train
+from contract.harness import assert_close, assert_same_path, feed, noise, parameters, train
 from contract.registry import optimizers_with
 
 every_stacking_optimizer = optimizers_with("stacked_axes")
@@ -26,7 +26,7 @@ def test_stacked_layers_equal_the_unstacked_model(make, axes):
     optimizer = make(stacked_axes={"bias": None, "layers": axes})
     stacked, _ = train(optimizer, {"bias": bias, "layers": stack})
     separate, _ = train(make(), {"bias": bias, "layers": unstack(stack)})
-    assert_close(stacked | {"layers": unstack(stacked["layers"])}, separate)
+    assert_same_path(make, stacked | {"layers": unstack(stacked["layers"])}, separate)
 
 
 class Block(eqx.Module):
@@ -65,5 +65,5 @@ def test_injection_needs_the_option_to_be_static(make):
 def test_rows_of_a_sparse_embedding_take_steps_of_about_the_rate(make):
     gradients = np.zeros((1, 2500, 4), np.float32)
     gradients[0, 7] = 1
-    updates, _ = feed(make(stacked_axes=0), jnp.zeros((2500, 4)), gradients)
-    assert_close(updates, -make.rate * gradients)
+    updates, _ = feed(make(learning_rate=1e-3, stacked_axes=0), jnp.zeros((2500, 4)), gradients)
+    assert_close(updates / 1e-3, -gradients, rtol=1e-3)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from contract.harness import assert_close, parameters, plain_run
+from contract.harness import assert_same_path, parameters, plain_run
 from contract.registry import OPTIMIZERS
 
 
@@ -38,4 +38,4 @@ def halves(tmp_path_factory):
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_two_processes_equal_one(halves, name):
     joined = {key: np.concatenate([half[f"{name}/{key}"] for half in halves]) for key in parameters()}
-    assert_close(joined, plain_run(OPTIMIZERS[name])[0])
+    assert_same_path(OPTIMIZERS[name], joined, plain_run(OPTIMIZERS[name])[0])

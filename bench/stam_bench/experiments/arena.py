@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from stam_bench.auto_variants import AUTO_VARIANTS
 from stam_bench.experiments.arena_tasks import TASKS, Entry
 from stam_bench.experiments.experiment import Experiment, Inputs
 from stam_bench.lanes import one_lane
@@ -83,7 +84,7 @@ ARENA = Experiment(
     "1 h",
     {name: partial(_build, entry, 1) for name, entry in TASKS.items()}
     | {twice(name): partial(_build, entry, 2) for name, entry in TASKS.items() if not entry.stream},
-    tuple(name for family in FAMILIES for name in family.names),
+    (*AUTO_VARIANTS, *(name for family in FAMILIES for name in family.names)),
     grid={},
     seeds=3,
     metric=None,
