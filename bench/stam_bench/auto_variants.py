@@ -11,7 +11,9 @@ from stam_bench.contestant import Contestant
 
 
 def _auto(label: str, **options: Any) -> Contestant:
-    return Contestant(label, partial(stam.stam_auto, **options), reads=(), takes_horizon=True)
+    shown = "".join(f", {name}={'stam.' * (name == 'rule')}{value!r}" for name, value in options.items())
+    code = f"stam.stam_auto(total_steps={{steps}}{shown})"
+    return Contestant(label, partial(stam.stam_auto, **options), reads=(), takes_horizon=True, code=code)
 
 
 def _with_loss(label: str, scale: float, offset: float) -> Contestant:
@@ -25,7 +27,7 @@ def _with_loss(label: str, scale: float, offset: float) -> Contestant:
 
         return optax.GradientTransformationExtraArgs(auto.init, update)
 
-    return Contestant(label, build, reads=(), takes_horizon=True)
+    return _auto(label)._replace(build=build)
 
 
 AUTO = {"stam_auto": _auto("stam_auto"), "stam_auto_light": _auto("stam_auto, light", light=True)}
@@ -40,6 +42,6 @@ ABLATIONS = {
     "stam_auto_no_search": _auto("no search", rule=stam.AutoRule(start=0.0, search_gain=0.0)),
     "stam_auto_no_floor": _auto("no floor", rule=stam.AutoRule(boldness=0.0)),
     "stam_auto_no_settling": _auto("no settling", rule=stam.AutoRule(settle_gain=0.0)),
-    "stam_auto_no_model": _auto("no loss model", rule=stam.AutoRule(surprise=float("inf"))),
+    "stam_auto_no_model": _auto("no loss model", rule=stam.AutoRule(surprise=1e30)),
 }
 AUTO_VARIANTS = AUTO | CEILINGS | LOSSES | ABLATIONS

@@ -1,13 +1,14 @@
 """The command's arguments. The work is imported only once they have parsed, so that --help is instant."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 _DEFAULT_OUT = Path("stam-results")
 _MAX_SEEDS, _MAX_PARAMETERS = 1000, 200_000_000
+_Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on the Dask cluster of this scheduler.")]
 
 
 @app.callback(invoke_without_command=True)
@@ -17,7 +18,7 @@ def main_job(
         Path | None, typer.Option(file_okay=False, help="Where results go.", show_default=str(_DEFAULT_OUT))
     ] = None,
 ) -> None:
-    """Reproduce and judge the STAM paper and the stability-index poster.
+    """Find the optimizer for your own problem, or judge the STAM paper and the stability-index poster.
 
     With no command: phases 5, 9 and 10 on the paper's seeds, beside its published figures. No download.
     """
@@ -52,13 +53,54 @@ def run(
     seeds: Annotated[int | None, typer.Option(min=1, max=_MAX_SEEDS, help="How many, counted from 0.")] = None,
     quick: Annotated[bool, typer.Option("--quick", help="Small sizes and two seeds, marked as such.")] = False,
     data_dir: Annotated[Path | None, typer.Option(help="Read data sets from here, and download nothing.")] = None,
+    scheduler: _Scheduler = None,
 ) -> None:
     """Run experiments and write the report. The same command resumes where it stopped."""
     from stam_bench import jobs
     from stam_bench.experiments.experiment import Inputs
 
     out = out or (_DEFAULT_OUT / "quick" if quick else _DEFAULT_OUT)
-    jobs.run(names, out, optimizers, seeds, Inputs(quick, data_dir))
+    jobs.run(names, out, optimizers, seeds, Inputs(quick, data_dir), scheduler)
+
+
+@app.command()
+def sweep(
+    source: Annotated[str, typer.Argument(metavar="FILE", help="A CSV, .npz or LIBSVM file, or my_task.py:NAME.")],
+    target: Annotated[str | None, typer.Option(metavar="COLUMN", help="What to predict.")] = None,
+    model: Annotated[str | None, typer.Option(help="linear, mlp, mlp:128,64 or cnn.", show_default="mlp")] = None,
+    kind: Annotated[
+        Literal["classification", "regression"] | None, typer.Option(help="If the target's values mislead.")
+    ] = None,
+    drop: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Leave it out. May be repeated.")] = None,
+    text: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Take its numbers as categories.")] = None,
+    optimizers: Annotated[str | None, typer.Option(help="Names from 'list', or your own, separated by commas.")] = None,
+    seeds: Annotated[int | None, typer.Option(help="Runs for each setting.", show_default="3")] = None,
+    steps: Annotated[int | None, typer.Option(help="The length of each run.")] = None,
+    batch_size: Annotated[int | None, typer.Option(show_default="64")] = None,
+    quick: Annotated[bool, typer.Option("--quick", help="A quarter of the steps, and two seeds.")] = False,
+    out: Annotated[
+        Path | None, typer.Option(file_okay=False, help="Where results go.", show_default="stam-sweeps/NAME")
+    ] = None,
+    scheduler: _Scheduler = None,
+) -> None:
+    """Which optimizer, at which learning rate, for your own data or task."""
+    from stam_bench import sweeps
+
+    sweeps.sweep(
+        source,
+        target=target,
+        model=model,
+        kind=kind,
+        drop=drop or (),
+        text=text or (),
+        optimizers=None if optimizers is None else optimizers.split(","),
+        seeds=seeds,
+        steps=steps,
+        batch_size=batch_size,
+        quick=quick,
+        out=out,
+        scheduler=scheduler,
+    )
 
 
 @app.command()

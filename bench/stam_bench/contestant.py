@@ -22,8 +22,12 @@ class Contestant(NamedTuple):
     """Whether it is also given `total_steps`."""
     takes_horizon: bool = False
     """Likewise, but `total_steps` is `None` on a stream, which has no end."""
-    evaluated: Callable[[PyTree, PyTree], PyTree] = lambda state, params: params
-    """The parameters to score."""
+    evaluated: Callable[[PyTree, PyTree], PyTree] | None = None
+    """From the state and the parameters to those to score, if they differ."""
+    code: str = ""
+    """A line that builds it, with `{rate}`, `{steps}` and `{warm_up}` to fill in."""
+    identity: str | None = None
+    """Tells a user's optimizer from another of the same name."""
 
     def length(self, steps: int, endless: bool) -> dict[str, int | None]:
         """What it is told of the run's length."""

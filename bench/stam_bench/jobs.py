@@ -1,28 +1,30 @@
 """What each command does, apart from parsing its arguments."""
 
+import contextlib
 import math
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 import pandas as pd
 
-from stam_bench import provenance, speed
+from stam_bench import cluster, provenance, speed
 from stam_bench.analysis import aggregate, published
 from stam_bench.analysis.findings import analyse
 from stam_bench.analysis.phases import describe_environments
 from stam_bench.analysis.table import Table
 from stam_bench.errors import BenchError
 from stam_bench.experiments import AGGREGATE, EXPERIMENTS, GROUPS, expand
-from stam_bench.experiments.experiment import Inputs
+from stam_bench.experiments.experiment import Experiment, Inputs
 from stam_bench.optimizers import OPTIMIZERS, PAPER_SEVEN
 from stam_bench.report.page import write_report
 from stam_bench.results import load_all
 from stam_bench.session import Request, carry_out
 from stam_bench.store import size_label, write_settings, write_table, write_whole
 from stam_bench.terminal import make_console, show_findings, show_table
+from stam_bench.work import Here
 
 
-def _chosen(text: str, known: Iterable[str], kind: str) -> tuple[str, ...]:
+def chosen(text: str, known: Iterable[str], kind: str) -> tuple[str, ...]:
     names = tuple(dict.fromkeys(text.lower().replace(",", " ").split()))
     for name in names or [text]:
         if name not in known:
@@ -33,33 +35,44 @@ def _chosen(text: str, known: Iterable[str], kind: str) -> tuple[str, ...]:
 def main_job(out: Path) -> None:
     optimizers = (*PAPER_SEVEN, "adamw", "lion")
     requests = [
-        (name, Request(out, Inputs(), optimizers, published.SEEDS[name])) for name in ("phase5", "phase9", "phase10")
+        (EXPERIMENTS[name], Request(out, Inputs(), optimizers, published.SEEDS[name]))
+        for name in ("phase5", "phase9", "phase10")
     ]
     # These two are so close that three seeds can rank them either way, so their verdict gets the full count.
-    _carry_out([*requests, ("phase9", Request(out, Inputs(), ("stam", "adamw")))])
+    carry_out_and_report(out, False, [*requests, (EXPERIMENTS["phase9"], Request(out, Inputs(), ("stam", "adamw")))])
 
 
-def run(names: Sequence[str], out: Path, optimizers: str | None, seeds: int | None, inputs: Inputs) -> None:
+def run(
+    names: Sequence[str], out: Path, optimizers: str | None, seeds: int | None, inputs: Inputs, scheduler: str | None
+) -> None:
     if inputs.data_dir is not None and not inputs.data_dir.is_dir():
         raise BenchError(f"--data-dir must be a folder, and {inputs.data_dir} is not one.")
-    chosen = None if optimizers is None else _chosen(optimizers, OPTIMIZERS, "optimizer")
-    _carry_out([(name, Request(out, inputs, chosen, seeds)) for name in expand(names)])
+    named = None if optimizers is None else chosen(optimizers, OPTIMIZERS, "optimizer")
+    request, wanted = Request(out, inputs, named, seeds), expand(names)
+    experiments = [EXPERIMENTS[name] for name in wanted if name != AGGREGATE]
+    carry_out_and_report(out, inputs.quick, [(own, request) for own in experiments], scheduler, AGGREGATE in wanted)
 
 
-def _carry_out(requests: Sequence[tuple[str, Request]]) -> None:
-    names, (out, inputs, *_) = [name for name, _ in requests], requests[0][1]
+def carry_out_and_report(
+    out: Path,
+    quick: bool,
+    requests: Sequence[tuple[Experiment, Request]],
+    scheduler: str | None = None,
+    with_aggregate: bool = False,
+) -> None:
+    names = [experiment.name for experiment, _ in requests] + [AGGREGATE] * with_aggregate
     for results in load_all(out).values():
-        if results.quick != inputs.quick and len(results.runs):
+        if results.quick != quick and len(results.runs):
             raise BenchError(
                 f"{out} holds {size_label(results.quick)} results, which must not mix with "
-                f"{size_label(inputs.quick)} ones. They are left as they are; choose another --out."
+                f"{size_label(quick)} ones. They are left as they are; choose another --out."
             )
     console, gaps = make_console(stderr=True), {}
     try:
-        for name, request in requests:
-            if name != AGGREGATE:
-                for reason in carry_out(EXPERIMENTS[name], request, console).values():
-                    gaps[f"{name}: {reason}"] = None
+        with contextlib.nullcontext(Here()) if scheduler is None else cluster.connect(scheduler) as workers:
+            for experiment, request in requests:
+                for reason in carry_out(experiment, request, workers, console).values():
+                    gaps[f"{experiment.name}: {reason}"] = None
     except KeyboardInterrupt:
         console.print(f"Interrupted. Finished runs are in {out}, and the same command resumes.", soft_wrap=True)
         raise
@@ -109,7 +122,7 @@ def list_experiments() -> None:
 
 def time_steps(trees: str | None, parameters: int, rounds: int) -> None:
     console = make_console()
-    for name in speed.TREES if trees is None else _chosen(trees, speed.TREES, "tree"):
+    for name in speed.TREES if trees is None else chosen(trees, speed.TREES, "tree"):
         shapes = speed.TREES[name](parameters)
         title = f"{name}: {sum(map(math.prod, shapes)):,} float32 parameters in {len(shapes)} leaves"
         with console.status(title):

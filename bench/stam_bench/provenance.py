@@ -1,6 +1,7 @@
 """What is recorded beside results, so that they can be traced and never mix: the task, the machine, the versions."""
 
 import dataclasses
+import functools
 import hashlib
 import inspect
 import os
@@ -13,6 +14,7 @@ import jax
 import numpy as np
 
 
+@functools.singledispatch
 def describe(value: Any) -> Any:
     """A task as JSON data. Arrays stand as their shape and digest, so other data counts as other settings."""
     if isinstance(value, type):
@@ -21,7 +23,8 @@ def describe(value: Any) -> Any:
         fields = {field.name: describe(getattr(value, field.name)) for field in dataclasses.fields(value)}
         return {"kind": type(value).__name__} | fields
     if isinstance(value, np.ndarray):
-        return f"{value.dtype}{list(value.shape)} sha256:{hashlib.sha256(value.tobytes()).hexdigest()}"
+        digest = hashlib.sha256(np.ravel(value).view(np.uint8).data).hexdigest()
+        return f"{value.dtype}{list(value.shape)} sha256:{digest}"
     if isinstance(value, tuple):
         return [describe(item) for item in value]
     return value
@@ -31,6 +34,11 @@ def describe_factory(build: Callable[..., Any]) -> dict[str, Any]:
     """The numbers and switches that an optimizer is built with, unless a run's setting overrides them."""
     parameters = inspect.signature(build).parameters.values()
     return {p.name: p.default for p in parameters if isinstance(p.default, int | float | str)}
+
+
+def fingerprint(function: Callable[..., Any], *arguments: Any) -> str:
+    """A digest of what a function compiles to, the values that it closes over included."""
+    return hashlib.sha256(jax.jit(function).lower(*arguments).as_text().encode()).hexdigest()
 
 
 def numerics() -> dict[str, Any]:

@@ -37,22 +37,34 @@ def _schedule_free_warmed(learning_rate: Any, total_steps: int, b1: Any = 0.9) -
     return contrib.schedule_free_adamw(learning_rate, max(_warm_up_steps(total_steps), 1), b1)
 
 
-def _both_schedules(name: str, label: str, build: _Build) -> dict[str, Contestant]:
-    cosine = Contestant(f"{label}, cosine", _with_cosine(build), _READS, knows_length=True)
-    return {name: Contestant(label, build, _READS), f"{name}_cosine": cosine}
+def _cosine(label: str, build: _Build, code: str, reads: tuple[str, ...] = _READS) -> Contestant:
+    schedule = "optax.warmup_cosine_decay_schedule(0.0, {rate}, {warm_up}, {steps})"
+    code = code.replace("{rate}", schedule)
+    return Contestant(f"{label}, cosine", _with_cosine(build), reads, knows_length=True, code=code)
+
+
+def _both_schedules(name: str, label: str, build: _Build, code: str) -> dict[str, Contestant]:
+    return {name: Contestant(label, build, _READS, code=code), f"{name}_cosine": _cosine(label, build, code)}
 
 
 _SCHEDULE_FREE = Contestant(
-    "Schedule-free AdamW", contrib.schedule_free_adamw, _READS, evaluated=contrib.schedule_free_eval_params
+    "Schedule-free AdamW",
+    contrib.schedule_free_adamw,
+    _READS,
+    evaluated=contrib.schedule_free_eval_params,
+    code="optax.contrib.schedule_free_adamw({rate})",
 )
 RIVALS = {
-    "adamw_cosine": _both_schedules("adamw", "AdamW", optax.adamw)["adamw_cosine"],
-    **_both_schedules("muon", "Muon", _muon),
-    **_both_schedules("prodigy", "Prodigy", _prodigy),
-    **_both_schedules("momo_adam", "MoMo-Adam", contrib.momo_adam),
+    "adamw_cosine": _cosine("AdamW", optax.adamw, "optax.adamw({rate}, weight_decay=0.0)", (*_READS, "weight_decay")),
+    **_both_schedules("muon", "Muon", _muon, "optax.contrib.muon({rate}, adam_b1=0.95)"),
+    **_both_schedules("prodigy", "Prodigy", _prodigy, "optax.contrib.prodigy({rate})"),
+    **_both_schedules("momo_adam", "MoMo-Adam", contrib.momo_adam, "optax.contrib.momo_adam({rate})"),
     "schedule_free": _SCHEDULE_FREE,
     "schedule_free_warmup": _SCHEDULE_FREE._replace(
-        label="Schedule-free AdamW, warm-up", build=_schedule_free_warmed, knows_length=True
+        label="Schedule-free AdamW, warm-up",
+        build=_schedule_free_warmed,
+        knows_length=True,
+        code="optax.contrib.schedule_free_adamw({rate}, max({warm_up}, 1))",
     ),
 }
 

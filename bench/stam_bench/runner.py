@@ -72,23 +72,24 @@ def _optimizer_programs(
         if skeleton is not None:
             task = eqx.combine(shared[0], skeleton)
             batch = task.batch(data, shared[1])
-            extra |= {"value_fn": lambda params: task.loss(params, batch)}
+            extra |= {"grad": grads, "value_fn": lambda params: task.loss(params, batch)}
         updates, state = optax.with_extra_args_support(build(**setting)).update(grads, state, model, **extra)
         return optax.apply_updates(model, updates), state, {"loss": loss} | _trace(state)
 
     return _OptimizerPrograms(
         jax.jit(lanes.map(init, (0, 0))),
         jax.jit(lanes.map(update, (0, 0, 0, 0, 0, None, 0)), donate_argnums=(0, 1)),
-        jax.jit(lanes.map(contestant.evaluated, (0, 0))),
+        jax.jit(lanes.map(contestant.evaluated or (lambda state, model: model), (0, 0))),
     )
 
 
 def _trace(state: PyTree) -> dict[str, Array]:
     report = stam.diagnostics(state)
     betas = jax.tree.leaves(report.beta1)
+    index = report.stability_index
     values = {
         "beta1": jnp.mean(jnp.stack([beta.mean() for beta in betas])) if betas else None,
-        "stability_index": report.stability_index,
+        "stability_index": None if index is None else index.ravel()[0],  # the outermost, if a user's has its own
         "solver_residual": report.solver_residual,
     }
     return {name: value for name, value in values.items() if value is not None}
@@ -137,7 +138,7 @@ def train(
             traces[-2] = {key: np.array(value) for key, value in traces[-2].items()}
         advance(1 / task.steps)
 
-    if contestant.evaluated is not Contestant._field_defaults["evaluated"]:
+    if contestant.evaluated is not None:
         model = optimizer.evaluated(state, model)
     parts = np.arange(task.evaluation_parts, dtype=np.int32)
     evaluations = [jax.device_get(programs.evaluate(arrays, part, model, data)) for part in parts]

@@ -17,6 +17,11 @@ class Run(NamedTuple):
     b1: float | None = None
 
 
+def untuned(variant: str, optimizer: str) -> Run:
+    """`stam_auto` has no rate, only a ceiling that is infinite by default."""
+    return Run(variant, optimizer, 0, np.inf)
+
+
 class Outcome(NamedTuple):
     scores: Mapping[str, float]
     curves: Mapping[str, np.ndarray]

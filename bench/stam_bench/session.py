@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from stam_bench import provenance
+from stam_bench.cluster import Cluster
 from stam_bench.experiments.experiment import QUICK_SEEDS, Experiment, Inputs
 from stam_bench.lanes import Lanes
 from stam_bench.runs import Run
@@ -26,7 +27,6 @@ class Request(NamedTuple):
     inputs: Inputs = Inputs()
     optimizers: tuple[str, ...] | None = None
     seeds: int | None = None
-    workers: Here = Here()
 
 
 def protocol(experiment: Experiment, quick: bool) -> dict[str, Any]:
@@ -41,7 +41,7 @@ def protocol(experiment: Experiment, quick: bool) -> dict[str, Any]:
     }
 
 
-def carry_out(experiment: Experiment, request: Request, console: Console) -> dict[str, str]:
+def carry_out(experiment: Experiment, request: Request, workers: Here | Cluster, console: Console) -> dict[str, str]:
     """Run an experiment to its end. Returns why each variant that lacked its data could not run."""
     quick = request.inputs.quick
     seeds = request.seeds or (min(experiment.seeds, QUICK_SEEDS) if quick else experiment.seeds)
@@ -55,10 +55,11 @@ def carry_out(experiment: Experiment, request: Request, console: Console) -> dic
             return list(dict.fromkeys(experiment.plan(experiment, list(variants), names, seeds, store.done)))
 
         for name in dict.fromkeys(run.optimizer for run in wanted(experiment.variants)):
-            store.record_optimizer(name, experiment.contestants[name].build)
+            store.record_optimizer(name, experiment.contestants[name])
         unfinished = {run.variant for run in wanted(experiment.variants) if run not in store.done}
         tasks, gaps = _build_tasks(experiment, request.inputs, store, unfinished)
-        lanes = functools.cache(lambda variant: Lanes(experiment.lanes(tasks[variant]), request.workers.devices))
+        store.record_about(experiment.about)
+        lanes = functools.cache(lambda variant: Lanes(experiment.lanes(tasks[variant]), workers.devices))
 
         title = experiment.name + " (quick)" * quick
         bar = progress.add_task(title, visible=False)
@@ -72,7 +73,7 @@ def carry_out(experiment: Experiment, request: Request, console: Console) -> dic
                     experiment.execute, tasks[variant], experiment.contestants[name], alike, lanes(variant)
                 )
             )
-            for finished, environment in request.workers.finish(work, functools.partial(progress.advance, bar)):
+            for finished, environment in workers.finish(work, functools.partial(progress.advance, bar)):
                 store.add(finished, environment)
                 left.subtract(_compiled_for(run) for run, _ in finished)
                 progress.update(bar, description=f"{title} {finished[0][0].optimizer}")

@@ -4,7 +4,7 @@ import contextlib
 import io
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from stam_bench import provenance, results
+from stam_bench.contestant import Contestant
 from stam_bench.errors import BenchError
 from stam_bench.results import FORMAT_VERSION, RUNS_FILE, SETTINGS_FILE
 from stam_bench.runs import Finished
@@ -78,9 +79,18 @@ class Store:
         self._settings["gaps"].pop(variant, None)
         self._record("tasks", variant, provenance.describe(task), any(run.variant == variant for run in self._listed))
 
-    def record_optimizer(self, name: str, build: Callable[..., Any]) -> None:
+    def record_optimizer(self, name: str, contestant: Contestant) -> None:
         used = any(run.optimizer == name for run in self._listed)
-        self._record("optimizers", name, provenance.describe_factory(build), used)
+        description = provenance.describe_factory(contestant.build)
+        if contestant.identity or "identity" in self._settings.get("optimizers", {}).get(name, {}):
+            description = {"identity": contestant.identity}
+        self._record("optimizers", name, description, used)
+
+    def record_about(self, about: Mapping[str, Any]) -> None:
+        for key, value in about.items():
+            # Labels of optimizers that ran earlier stay.
+            earlier = self._settings.get("about", {}).get(key)
+            self._record("about", key, (earlier or {}) | value if isinstance(value, dict) else value, used=False)
 
     def record_gap(self, variant: str, reason: str) -> None:
         self._record("gaps", variant, reason, used=False)

@@ -6,6 +6,7 @@ import rich.table
 from rich import box
 from rich.console import Console
 
+from stam_bench.analysis.answer import SWEEP
 from stam_bench.analysis.findings import Findings
 from stam_bench.analysis.sections import QUICK_WARNING
 from stam_bench.analysis.statistics import Verdict
@@ -40,8 +41,13 @@ def show_findings(findings: Findings, names: Collection[str], console: Console) 
     for section in findings.sections:
         if section.name in names:
             console.rule(f"{section.name}: {section.title}{quick}", align="left")
+            answer = findings.answer if section.name == SWEEP else None
+            if answer:
+                console.print(*answer.notes, "", sep="\n", soft_wrap=True)
             for table in section.tables:
                 show_table(table, console)
+            if answer:
+                console.print(*answer.summary, f"\n    {answer.code}\n", sep="\n", soft_wrap=True)
             for warning in section.warnings:
                 console.print(warning, style="yellow", soft_wrap=True)
     for work, claims in findings.claims.items():

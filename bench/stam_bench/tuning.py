@@ -1,9 +1,9 @@
-"""The search that tunes every optimizer in the arena, so that each has the same budget."""
+"""Searches for the best setting, which give every optimizer the same budget."""
 
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from stam_bench.runs import Run
 
@@ -78,3 +78,29 @@ def _neighbours(run: Run, family: Family) -> list[Run]:
         *(run._replace(optimizer=name) for name in family.names),
     ]
     return [other for other in around if other != run]
+
+
+def grown_rates(names: Sequence[str], loss: Callable[[str, float], float | None], untrained: float) -> list[float]:
+    """One grid of half-decades for all these optimizers, as far as `loss` can tell how it grows.
+
+    It grows by a decade at an edge where one of them is at its best and still gaining,
+    and downwards if one does only harm.
+    """
+    low, high = rung_of(1e-4), rung_of(1)
+    while True:
+        rates = [rate_of(rung) for rung in range(low, high + 1, 2)]
+        curves: Any = [[loss(name, rate) for rate in rates] for name in names]
+        if any(None in curve for curve in curves):
+            return rates
+        lower = low > _LOWEST_RUNG and any(
+            _gains_at_start(curve, untrained) or min(curve) > untrained for curve in curves
+        )
+        higher = high < _HIGHEST_RUNG and any(_gains_at_start(curve[::-1], untrained) for curve in curves)
+        if not (lower or higher):
+            return rates
+        low, high = low - _RUNGS_PER_DECADE * lower, high + _RUNGS_PER_DECADE * higher
+
+
+def _gains_at_start(losses: Sequence[float], untrained: float) -> bool:
+    """On a plateau, as SPS has at high rates, the best may lie at the edge by rounding alone."""
+    return losses[0] == min(losses) and losses[1] - losses[0] > 1e-3 * min(abs(untrained - losses[0]), abs(losses[0]))

@@ -33,3 +33,8 @@ class Epochs(Sampler):
         keys = key_chain(seed + self.seed_offset, -(-steps // per_epoch))
         orders = jax.vmap(lambda key: jax.random.permutation(key, rows))(keys)
         return orders[:, : per_epoch * self.size].reshape(-1, self.size)[:steps]
+
+
+def sampler_for(size: int, rows: int, steps: int) -> Sampler:
+    """Epochs, unless a run sees so few of the rows that shuffling them all would be most of its cost."""
+    return Uniform(size) if rows > 4 * size * steps else Epochs(min(size, rows))

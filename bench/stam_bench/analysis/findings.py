@@ -4,6 +4,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stam_bench.analysis.aggregate import Stored
+from stam_bench.analysis.answer import SWEEP, Answer, answer_of
+from stam_bench.analysis.arena import arena_claims
 from stam_bench.analysis.paper_claims import paper_claims
 from stam_bench.analysis.sections import Section, sections
 from stam_bench.analysis.stability import poster_claims
@@ -17,6 +19,7 @@ class Findings(NamedTuple):
     stored: Stored
     claims: dict[str, list[Claim]]
     sections: list[Section]
+    answer: Answer | None
 
     @property
     def quick(self) -> bool:
@@ -32,5 +35,7 @@ def analyse(directory: Path) -> Findings:
     claims = {
         "The paper's claims": paper_claims(stored) if set(stored) & set(GROUPS["all"]) else [],
         "The poster's claims": poster_claims(stored),
+        "The targets of stam_auto": arena_claims(arena) if (arena := stored.get("arena")) and len(arena.runs) else [],
     }
-    return Findings(stored, {work: found for work, found in claims.items() if found}, sections(stored))
+    answer = answer_of(stored[SWEEP]) if SWEEP in stored and len(stored[SWEEP].runs) else None
+    return Findings(stored, {work: found for work, found in claims.items() if found}, sections(stored), answer)

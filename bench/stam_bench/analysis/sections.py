@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from stam_bench.analysis import aggregate, phases, stability, streams
+from stam_bench.analysis import aggregate, answer, arena, phases, stability, streams
 from stam_bench.analysis.scores import complete_runs
 from stam_bench.analysis.table import Table
 from stam_bench.experiments import AGGREGATE, EXPERIMENTS, GROUPS, SCORED_PHASES
 from stam_bench.optimizers import WITH_STABILITY_INDEX
-from stam_bench.results import Results
+from stam_bench.results import Results, scores_by_run
 
 QUICK_WARNING = "QUICK RUN: reduced sizes and seeds. These figures show that the bench works, not what holds."
 
@@ -17,6 +17,7 @@ _TABLES: dict[str, Callable[[Results], list[Table]]] = (
     | dict.fromkeys(SCORED_PHASES, phases.phase_tables)
     | dict.fromkeys(stability.SWEEPS, stability.sweep_tables)
     | {"beta": streams.beta_tables, "drift": streams.drift_tables, "toy": stability.toy_tables}
+    | {"arena": arena.arena_tables}
 )
 
 
@@ -35,6 +36,9 @@ def sections(stored: aggregate.Stored) -> list[Section]:
         if name == AGGREGATE:
             title, tables = "All scored phases together", aggregate.aggregate_tables(stored)
             warnings = [note for phase in aggregate.scored(stored) for note in phase.notes]
+        elif name == answer.SWEEP and "about" in results.settings:
+            title, warnings = results.settings["about"]["source"], []
+            tables = answer.answer_tables(results) if len(results.runs) else []
         elif name in EXPERIMENTS:
             title, tables = EXPERIMENTS[name].title, _TABLES[name](results) if len(results.runs) else []
             warnings = _warnings(results)
@@ -47,7 +51,13 @@ def sections(stored: aggregate.Stored) -> list[Section]:
 def _warnings(results: Results) -> list[str]:
     warnings = [f"Gap in {variant}: {reason}" for variant, reason in results.gaps.items()] + results.notes
     runs, again = results.runs, f"Run {results.name} again"
-    if set(results.variants) - set(runs["variant"]) or len(complete_runs(results)) < len(runs):
+    if not results.settings["grid"]:  # a search, which asks for more as it goes
+        experiment, known = EXPERIMENTS[results.name], scores_by_run(runs)
+        names = [name for name in dict.fromkeys(runs["optimizer"]) if name in experiment.contestants]
+        wanted = experiment.plan(experiment, results.variants, names, runs["seed"].nunique(), known)
+        if any(run not in known for run in wanted):
+            warnings.append(f"Unfinished: an optimizer counts only once its search has ended. {again}.")
+    elif set(results.variants) - set(runs["variant"]) or len(complete_runs(results)) < len(runs):
         warnings.append(f"Unfinished: a seed counts only once its whole grid has run. {again}.")
     if deleted := len(runs) - len(results.traced.runs):
         warnings.append(f"The curves of {deleted} runs are gone, so what needs them is left out. {again}.")

@@ -1,6 +1,5 @@
 """The arena: `stam_auto`, untuned, against tuned AdamW and Optax's rivals."""
 
-import math
 import statistics
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -11,7 +10,7 @@ from stam_bench.experiments.experiment import Experiment, Inputs
 from stam_bench.lanes import one_lane
 from stam_bench.optimizers import OPTIMIZERS
 from stam_bench.rivals import ADAMW, FAMILIES
-from stam_bench.runs import Known, Run
+from stam_bench.runs import Known, Run, untuned
 from stam_bench.tuning import Family, Score, on_seeds, search
 from stam_tasks.task import Task
 
@@ -29,11 +28,6 @@ def scorer(known: Known) -> Score:
         return known[run]["online_loss" if stream else "final_loss"] if run in known else None
 
     return score
-
-
-def untuned(task: str, name: str) -> Run:
-    """`stam_auto` has no rate, only a ceiling that is infinite by default."""
-    return Run(task, name, 0, math.inf)
 
 
 def single_setting(family: Family, tasks: Sequence[str], seeds: int, score: Score) -> Run | None:

@@ -51,6 +51,8 @@ class Experiment:
     execute: Execute = train
     lanes: Callable[[Any], int] = lanes_that_pay
     contestants: Mapping[str, Contestant] = dataclasses.field(default_factory=lambda: OPTIMIZERS)
+    about: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """What its analysis needs to know, where that is not in the code."""
 
     def runs(self, variant: str, optimizer: str, seeds: int) -> list[Run]:
         settings = [dict(zip(self.grid, values, strict=True)) for values in itertools.product(*self.grid.values())]

@@ -14,6 +14,7 @@ from stam_bench.analysis.sections import QUICK_WARNING
 from stam_bench.report.paper_figures import paper_figures
 from stam_bench.report.poster_figures import poster_figures
 from stam_bench.report.style import RC, Drawing
+from stam_bench.report.sweep_figure import sweep_figures
 from stam_bench.store import write_whole
 
 
@@ -22,7 +23,7 @@ def write_report(directory: Path, findings: Findings) -> Path:
     with mpl.rc_context(dict(RC)):  # pyright: ignore[reportArgumentType]
         figures = [
             _save(drawing, directory / "figures", findings)
-            for drawing in itertools.chain(paper_figures(stored), poster_figures(stored))
+            for drawing in itertools.chain(sweep_figures(stored), paper_figures(stored), poster_figures(stored))
         ]
     environments = []
     for results in stored.values():

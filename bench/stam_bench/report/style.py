@@ -1,5 +1,7 @@
 """One look for every figure."""
 
+import itertools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +29,8 @@ _LOOKS = {
     "sps_loose": ("#AA3377", "X"),
     "ngn": ("#009988", "s"),
     "spp": ("#33BBEE", "D"),
+    "stam_auto": ("#CC3311", "*"),
+    "adamw_cosine": ("#117733", "v"),
 }
 GUIDE = "#666666"
 RC = {
@@ -66,6 +70,12 @@ def look(name: str) -> dict[str, Any]:
     return {"color": colour(name), "marker": _LOOKS[name][1], "label": label(name)}
 
 
+def looks_for(names: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """Those without a look of their own borrow one that is not in use."""
+    spare = itertools.cycle([name for name in _LOOKS if name not in names] or _LOOKS)
+    return {name: look(name if name in _LOOKS else next(spare)) for name in names}
+
+
 def panels(columns: int, height: float = 2.9, **options: Any) -> tuple[Figure, Any]:
     figure = Figure(figsize=(max(6.0, min(3.3 * columns, 9.0)), height), layout="constrained")
     return figure, figure.subplots(1, columns, squeeze=False, **options).ravel()
@@ -75,7 +85,8 @@ def shared_legend(figure: Figure) -> None:
     entries = {
         name: handle for axes in figure.axes for handle, name in zip(*axes.get_legend_handles_labels(), strict=True)
     }
-    figure.legend(entries.values(), entries.keys(), loc="outside right center")
+    for text in figure.legend(entries.values(), entries.keys(), loc="outside right center").get_texts():
+        text.set_parse_math(False)  # users name their own optimizers
 
 
 def smoothed(curve: np.ndarray, window: int) -> tuple[np.ndarray, np.ndarray]:

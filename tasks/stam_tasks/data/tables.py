@@ -1,12 +1,12 @@
 """The small data sets: scikit-learn's digits, and vowel and dna from the LIBSVM collection."""
 
-import io
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from stam_tasks.data.files import Source, locate, reading
+from stam_tasks.data.libsvm import read_libsvm
 from stam_tasks.examples import Split, Stored
 from stam_tasks.task import Batch
 
@@ -34,12 +34,9 @@ def load_digits() -> Stored:
 
 def load_table(table: Table, data_dir: Path | None) -> Stored:
     """A LIBSVM training set, its labels renumbered from zero. With no checksum known, its shape is checked."""
-    from sklearn import datasets
-
     path = locate(table.source, next(iter(table.source.checksums)), data_dir)
     with reading(path):
-        text = io.BytesIO(path.read_text(encoding="utf-8-sig").encode())
-        parsed: Any = datasets.load_svmlight_file(text, n_features=table.features)
+        parsed = read_libsvm(path, table.features)
         inputs, (classes, labels) = parsed[0].toarray().astype(np.float32), np.unique(parsed[1], return_inverse=True)
         if (len(inputs), len(classes)) != (table.rows, table.classes):
             raise ValueError(

@@ -1,0 +1,107 @@
+"""Doing the work on a Dask cluster."""
+
+import contextlib
+import functools
+import hashlib
+import pickle
+import sys
+import warnings
+from collections.abc import Iterable, Iterator
+from concurrent.futures import CancelledError
+from typing import Any
+
+from stam_bench import provenance
+from stam_bench.errors import BenchError
+from stam_bench.origins import is_users
+from stam_bench.runs import Finished
+from stam_bench.work import Advance, Piece
+
+_CONNECT_SECONDS, _WORKER_SECONDS = 10, 60
+
+
+@contextlib.contextmanager
+def connect(address: str) -> Iterator["Cluster"]:
+    try:
+        import distributed
+    except ModuleNotFoundError:
+        raise BenchError("--scheduler needs Dask: install stam-jax[dask], here and on every worker.") from None
+    try:
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise BenchError(f"No Dask scheduler answers at {address}: {error}. Start one with 'dask scheduler'.") from None
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=_WORKER_SECONDS)
+        except TimeoutError:
+            raise BenchError(f"{address} has no workers. Start some with 'dask worker {address}'.") from None
+        yield Cluster(client)
+
+
+class Cluster:
+    """Gives each worker a piece at a time. The scheduler keeps every input, so a dead worker's piece is done again."""
+
+    devices = 1
+
+    def __init__(self, client: Any) -> None:
+        self._client = client
+        self._sent: dict[int, tuple[Any, str, Any]] = {}
+
+    def finish(self, work: Iterable[Piece], advance: Advance) -> Iterator[tuple[Finished, dict[str, Any]]]:
+        import distributed
+
+        futures = distributed.as_completed([self._submit(piece) for piece in work], loop=self._client.loop)
+        for future in futures:
+            try:
+                finished, environment = pickle.loads(future.result())
+            except (CancelledError, distributed.KilledWorker, ImportError, OSError) as error:
+                raise BenchError(
+                    f"The cluster could not finish a run ({type(error).__name__}: {error}). Every worker needs "
+                    "stam-jax[dask], and memory for one run. Finished runs are stored, and the same command resumes."
+                ) from None
+            future.release()
+            advance(len(finished))
+            yield finished, environment
+
+    def _submit(self, piece: Piece) -> Any:
+        bare = _packed(piece._replace(task=None, contestant=None))  # pyright: ignore[reportArgumentType]
+        shared = (*self._send(piece.task), *self._send(piece.contestant))
+        return self._client.submit(_do, bare, provenance.numerics(), *shared, pure=False)
+
+    def _send(self, value: Any) -> tuple[str, Any]:
+        """Once for all the pieces that share it. As bytes, since Dask would look inside a tuple for tasks."""
+        if id(value) not in self._sent:
+            packed = _packed(value)
+            with warnings.catch_warnings(action="ignore", category=UserWarning):  # that the graph is large
+                future = self._client.submit(bytes, packed, pure=False)
+            self._sent[id(value)] = value, hashlib.sha256(packed).hexdigest(), future
+        return self._sent[id(value)][1:]
+
+
+def _packed(value: Any) -> bytes:
+    import cloudpickle
+
+    # Workers have the libraries, but not the user's own files.
+    for name, module in list(sys.modules.items()):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if isinstance(file, str) and file.endswith(".py") and module.__name__ == name != "__main__" and is_users(file):
+            cloudpickle.register_pickle_by_value(module)
+    return cloudpickle.dumps(value)
+
+
+@functools.lru_cache(maxsize=16)
+def _slot(digest: str) -> list[Any]:
+    return []
+
+
+def _unpacked(digest: str, packed: bytes) -> Any:
+    """The same object each time, since compiled programs are found by it."""
+    if not (slot := _slot(digest)):
+        slot.append(pickle.loads(packed))
+    return slot[0]
+
+
+def _do(piece: bytes, numerics: dict[str, Any], *shared: Any) -> bytes:
+    if provenance.numerics() != numerics:
+        raise BenchError(f"A worker has the JAX options {provenance.numerics()}, and this process {numerics}.")
+    whole = pickle.loads(piece)._replace(task=_unpacked(*shared[:2]), contestant=_unpacked(*shared[2:]))
+    return pickle.dumps((whole.do(), provenance.environment()))

@@ -1,0 +1,179 @@
+"""One call from a user's data or problem to the answer."""
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from stam_bench import jobs, provenance
+from stam_bench.analysis.answer import SWEEP, Answer, answer_of
+from stam_bench.errors import BenchError
+from stam_bench.experiments.experiment import Experiment, Inputs
+from stam_bench.lanes import lanes_that_pay, one_lane
+from stam_bench.results import load
+from stam_bench.runs import Known, Run, untuned
+from stam_bench.session import Request
+from stam_bench.sweeps import problem_task, table_task
+from stam_bench.sweeps.contestants import USUAL, contestants, stored_name
+from stam_bench.sweeps.problem import Problem
+from stam_bench.sweeps.user_code import load_problem, users_fault
+from stam_bench.tuning import grown_rates, on_seeds
+from stam_tasks.data.encoding import Kind, encode
+from stam_tasks.data.files import DataError
+from stam_tasks.data.user_files import read_table
+from stam_tasks.task import Task
+
+_SEEDS, _BATCH_SIZE, _QUICK_SHARE = 3, 64, 4
+_MOST = {"seeds": 1000, "steps": 1_000_000, "batch_size": 1_000_000}
+_MOST_DRAWS = 10**8
+
+
+def sweep(
+    source: str | os.PathLike[str] | Problem,
+    *,
+    target: str | None = None,
+    model: str | None = None,
+    kind: Kind | None = None,
+    drop: Collection[str] = (),
+    text: Collection[str] = (),
+    optimizers: Sequence[str] | None = None,
+    seeds: int | None = None,
+    steps: int | None = None,
+    batch_size: int | None = None,
+    quick: bool = False,
+    out: str | os.PathLike[str] | None = None,
+    scheduler: str | None = None,
+) -> Answer:
+    """Train with every optimizer over one grid of rates, print the answer, write a report, and return the answer.
+
+    Raises `BenchError`, with the cause and the place, for anything that you can put right.
+
+    Args:
+        source: A `Problem`; "file.py:name" for one in a file; or a CSV, `.npz` or LIBSVM file.
+        target: The column, or the array of an `.npz`, to predict.
+        model: For a data file: "mlp" by default, "mlp:128,64" with any widths, "linear" or "cnn".
+        kind: "classification" or "regression", if the target's values mislead.
+        drop: Columns to leave out.
+        text: Columns to take as categories, even where they hold numbers.
+        optimizers: Names from `stam-bench list`, or of the problem's own. By default eight, and all of its own.
+        seeds: Runs for each setting: three by default, or two with `quick`.
+        steps: The length of each run. By default the problem's, or 20 epochs within 200 to 2,000 steps.
+        batch_size: By default the problem's, or 64.
+        quick: A quarter of the usual steps, marked as such.
+        out: Where results go. By default a folder in `stam-sweeps` that is named for the task.
+        scheduler: The address of a Dask scheduler to run on.
+    """
+    for name, value in {"seeds": seeds, "steps": steps, "batch_size": batch_size}.items():
+        _check_count(name, value)
+    name = "problem" if isinstance(source, Problem) else os.fspath(source)
+    if code := re.fullmatch(r"(.*\.py)(?::(\w*))?", name):
+        source = load_problem(Path(code[1]), code[2] or "")
+
+    def length(usual: int, batch_size: int) -> int:
+        chosen = steps or (max(usual // _QUICK_SHARE, 1) if quick else usual)
+        if chosen * batch_size > _MOST_DRAWS:
+            raise BenchError(f"{chosen:,} steps of {batch_size:,} rows pass the limit of {_MOST_DRAWS:,} to a run.")
+        return chosen
+
+    if isinstance(source, Problem):
+        if target or model or kind or drop or text:
+            raise BenchError("--target, --model, --kind, --drop and --text are for data files, not for a Problem.")
+        _check_count("steps", source.steps)
+        _check_count("batch_size", batch_size := batch_size or source.batch_size)
+        task, notes = problem_task.as_task(source, length(source.steps, batch_size), batch_size)
+    else:
+        if kind not in (None, "classification", "regression"):
+            raise BenchError(f"kind must be 'classification' or 'regression', got {kind!r}.")
+        try:
+            encoded = encode(Path(name), read_table(Path(name), target, _names(drop), _names(text)), kind)
+        except DataError as error:
+            raise BenchError(str(error)) from None
+        batch_size = batch_size or _BATCH_SIZE
+        usual = table_task.usual_steps(encoded, batch_size)
+        task, notes = table_task.as_task(encoded, model or "mlp", length(usual, batch_size), batch_size)
+
+    own = source.optimizers if isinstance(source, Problem) else {}
+    experiment = _experiment(Path(name).name, task, own, notes)
+    chosen = None if optimizers is None else " ".join(map(stored_name, _names(optimizers)))
+    names = None if chosen is None else jobs.chosen(chosen, experiment.contestants, "optimizer")
+    folder = Path(out) if out is not None else _own_folder(name, task, experiment, quick)
+    with users_fault("Training") if isinstance(source, Problem) else contextlib.nullcontext():
+        jobs.carry_out_and_report(
+            folder, quick, [(experiment, Request(folder, Inputs(quick), names, seeds))], scheduler
+        )
+    return answer_of(load(folder / SWEEP))
+
+
+def _names(names: Collection[str]) -> Collection[str]:
+    return [names] if isinstance(names, str) else names
+
+
+def _check_count(name: str, value: Any) -> None:
+    if value is not None and not (isinstance(value, int | np.integer) and 1 <= value <= _MOST[name]):
+        raise BenchError(f"{name} must be a whole number from 1 to {_MOST[name]:,}, got {value!r}.")
+
+
+def _experiment(title: str, task: Task, own: Any, notes: list[str]) -> Experiment:
+    zero = jnp.int32(0)
+    model, data = task.start(zero), task.data(zero)
+    everyone = contestants(own, model)
+    evaluate = eqx.filter_jit(type(task).evaluate)
+    scores = [evaluate(task, model, data, jnp.int32(part))["final_loss"] for part in range(task.evaluation_parts)]
+    if not np.isfinite(untrained := float(np.mean(jax.device_get(scores)))):
+        raise BenchError(f"The untrained model scores {untrained} on the validation data. Look for NaN in it.")
+    about = {
+        "source": title,
+        "notes": [*notes, f"Each run takes {task.steps:,} steps."],
+        "untrained": untrained,
+        "steps": task.steps,
+        "labels": {name: contestant.label for name, contestant in everyone.items()},
+        "code": {name: contestant.code for name, contestant in everyone.items()},
+    }
+    names = tuple(dict.fromkeys((*USUAL, *map(stored_name, own))))
+    # Nothing tells what a user's own step costs, so it is never multiplied.
+    lanes = one_lane if isinstance(task, problem_task.ProblemTask) else lanes_that_pay
+    return Experiment(
+        SWEEP,
+        title,
+        "",
+        "",
+        {"own": lambda inputs: task},
+        names,
+        {},
+        _SEEDS,
+        None,
+        _plan,
+        lanes=lanes,
+        contestants=everyone,
+        about=about,
+    )
+
+
+def _plan(sweep: Experiment, variants: Sequence[str], names: Sequence[str], seeds: int, known: Known) -> Iterator[Run]:
+    (variant,) = variants
+    tuned = [name for name in names if "learning_rate" in sweep.contestants[name].reads]
+
+    def mean_loss(name: str, rate: float) -> float | None:
+        runs = on_seeds(Run(variant, name, 0, rate), seeds)
+        return float(np.mean([known[run]["final_loss"] for run in runs])) if all(run in known for run in runs) else None
+
+    rates = grown_rates(tuned, mean_loss, sweep.about["untrained"])
+    for name in names:
+        for run in [Run(variant, name, 0, rate) for rate in rates] if name in tuned else [untuned(variant, name)]:
+            yield from on_seeds(run, seeds)
+
+
+def _own_folder(name: str, task: Task, experiment: Experiment, quick: bool) -> Path:
+    """The same task always gets the same folder, so that it resumes, and another never does."""
+    identities = [contestant.identity for contestant in experiment.contestants.values()]
+    digest = hashlib.sha256(json.dumps([provenance.describe(task), identities, quick]).encode()).hexdigest()
+    return Path("stam-sweeps") / f"{stored_name(Path(name).stem)}-{digest[:8]}"

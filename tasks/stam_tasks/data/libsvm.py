@@ -1,0 +1,34 @@
+"""LIBSVM files: on each line a label, then index:value pairs."""
+
+import io
+import itertools
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+_ROW = re.compile(rf"\s*(?:{_NUMBER}(?:\s+qid:\d+)?(?:\s+\d+:{_NUMBER})*)?\s*(?:#.*)?\s*")
+
+
+def looks_like_libsvm(path: Path) -> bool:
+    with path.open(encoding="utf-8-sig") as file:
+        lines = itertools.islice(iter(lambda: file.readline(10_000), ""), 20)
+        return any(re.match(rf"\s*{_NUMBER}(\s+qid:\d+)?\s+\d+:{_NUMBER}(\s|$)", line) for line in lines)
+
+
+def read_libsvm(path: Path, features: int | None = None) -> tuple[Any, np.ndarray]:
+    """A sparse matrix and its labels. Raises `ValueError`, with the first bad line where it can be told."""
+    from sklearn import datasets  # a second to import, which most commands need not pay
+
+    text = path.read_text(encoding="utf-8-sig")
+    try:
+        parsed: Any = datasets.load_svmlight_file(io.BytesIO(text.encode()), n_features=features)
+    except (ValueError, OverflowError) as error:
+        for number, line in enumerate(text.splitlines(), 1):
+            indices = [int(index) for index in re.findall(r"\s(\d+):", line)]
+            if not _ROW.fullmatch(line) or indices != sorted(set(indices)):
+                raise ValueError(f"line {number} is not a label and index:value pairs in rising order") from None
+        raise ValueError(str(error)) from None
+    return parsed[0], parsed[1]

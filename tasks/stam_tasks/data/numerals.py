@@ -1,0 +1,43 @@
+"""Numbers as people write them."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import pandas as pd
+
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "?", "-", "–", "—")
+_DECORATION = re.compile(r"^[$€£]\s*|\s*[%$€£]$|(?<=\d)[ \u00a0\u202f'’](?=\d{3})")
+
+
+def _grammar(decimal: str) -> re.Pattern[str]:
+    point, group = map(re.escape, (decimal, "," if decimal == "." else "."))
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+)"
+    return re.compile(rf"[+-]?(?:{whole}(?:{point}\d*)?|{point}\d+)(?:e[+-]?\d+)?|[+-]?inf(?:inity)?", re.IGNORECASE)
+
+
+_GRAMMARS = {decimal: _grammar(decimal) for decimal in ".,"}
+
+
+def is_missing(cell: str) -> bool:
+    return cell.strip().casefold() in map(str.casefold, MISSING)
+
+
+def parse(cell: str, decimal: str) -> float | None:
+    """The number in a cell; `None` if it holds none."""
+    bare = _DECORATION.sub("", cell.strip().replace("−", "-"))
+    if not _GRAMMARS[decimal].fullmatch(bare):
+        return None
+    return float(bare.replace("," if decimal == "." else ".", "").replace(decimal, "."))
+
+
+def decimal_mark(cells: Iterable[str], separator: str) -> str:
+    """What most cells that can be read only one way use. Raises `ValueError` if none decides and it matters."""
+    votes: Any = pd.DataFrame([(parse(cell, "."), parse(cell, ","), cell) for cell in cells], columns=[*".,", "cell"])
+    points, commas = ((votes[own].notna() & votes[other].isna()).sum() for own, other in (".,", ",."))
+    if points or commas:
+        return "," if commas > points else "."
+    doubtful = votes.dropna().loc[lambda both: both["cell"].str.contains(","), "cell"] if len(votes) else []
+    if len(doubtful) and separator not in ",;":
+        raise ValueError(f"the comma in {next(iter(doubtful))!r} could mark decimals or thousands")
+    return "," if len(doubtful) and separator == ";" else "."
