@@ -13,7 +13,7 @@ from stam_bench.runs import Run, worst_score
 _STATUSES = ("ok", "diverged")
 _NAMES = ("variant", "optimizer", "size", "status")
 _SCORES = ("final_loss", "final_accuracy", "online_loss", "recovery_steps")
-_NUMBERS = (*Run._fields[2:], *_SCORES, "distance", "parameter_bytes", "state_bytes", "step_microseconds")
+_NUMBERS = (*Run._fields[2:], *_SCORES, "distance", "parameter_bytes", "state_bytes", "step_microseconds", "seconds")
 
 
 def empty_runs() -> Any:

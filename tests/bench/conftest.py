@@ -3,12 +3,17 @@ import sys
 import numpy as np
 import pytest
 
+from stam_bench import provenance
 from stam_bench.__main__ import main
 from stam_bench.experiments import EXPERIMENTS
 from stam_bench.experiments.experiment import Inputs
+from stam_bench.lanes import Lanes, lanes_that_pay
+from stam_bench.optimizers import OPTIMIZERS
+from stam_bench.runner import train
 from stam_bench.runs import Outcome
 from stam_bench.session import protocol
 from stam_bench.store import Store
+from stam_bench.work import pieces
 
 
 @pytest.fixture
@@ -22,6 +27,17 @@ def command(monkeypatch, capsys):
         return stop.value.code, capsys.readouterr().out
 
     return run
+
+
+@pytest.fixture
+def outcomes():
+    """Train runs of one optimizer, as an experiment would."""
+
+    def train_all(task, runs, advance=lambda _: None, devices=1):
+        work = pieces(train, task, OPTIMIZERS[runs[0].optimizer], runs, Lanes(lanes_that_pay(task), devices))
+        return {run: outcome for piece in work for run, outcome in piece.do(advance)}
+
+    return train_all
 
 
 @pytest.fixture
@@ -42,6 +58,6 @@ def invent(tmp_path):
                     else Outcome({"final_accuracy": o, "final_loss": 1 - o}, {}, np.isnan(o))
                     for o in outcomes
                 ]
-                folder.add(list(zip(runs, outcomes, strict=True)))
+                folder.add(list(zip(runs, outcomes, strict=True)), provenance.environment())
 
     return store

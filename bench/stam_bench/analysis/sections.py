@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from stam_bench.analysis import aggregate, answer, arena, phases, stability, streams
+from stam_bench.analysis import aggregate, answer, arena, phases, race, stability, streams
 from stam_bench.analysis.scores import complete_runs
 from stam_bench.analysis.table import Table
 from stam_bench.experiments import AGGREGATE, EXPERIMENTS, GROUPS, SCORED_PHASES
@@ -17,7 +17,7 @@ _TABLES: dict[str, Callable[[Results], list[Table]]] = (
     | dict.fromkeys(SCORED_PHASES, phases.phase_tables)
     | dict.fromkeys(stability.SWEEPS, stability.sweep_tables)
     | {"beta": streams.beta_tables, "drift": streams.drift_tables, "toy": stability.toy_tables}
-    | {"arena": arena.arena_tables}
+    | {"arena": arena.arena_tables, "race": race.race_tables}
 )
 
 

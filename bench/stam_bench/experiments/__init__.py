@@ -7,11 +7,12 @@ from stam_bench.experiments.arena import ARENA
 from stam_bench.experiments.controls import BETA, DRIFT
 from stam_bench.experiments.paper import PHASES
 from stam_bench.experiments.poster import POSTER
+from stam_bench.experiments.race import RACE
 
 AGGREGATE = "phase11"
 """The one phase that trains nothing of its own: it sums up whichever others are stored."""
 
-EXPERIMENTS = {experiment.name: experiment for experiment in (*PHASES, BETA, DRIFT, *POSTER, ARENA)}
+EXPERIMENTS = {experiment.name: experiment for experiment in (*PHASES, BETA, DRIFT, *POSTER, ARENA, RACE)}
 SCORED_PHASES = tuple(phase.name for phase in PHASES if phase.metric)
 GROUPS = {
     "all": (*(phase.name for phase in PHASES), BETA.name, DRIFT.name, AGGREGATE),

@@ -7,7 +7,7 @@ from stam_tasks.data.files import DataError
 MOST_CELLS, MOST_COLUMNS, MOST_BYTES = 200_000_000, 20_000, 2_000_000_000
 
 
-def check_size(path: Path, rows: float, columns: int, stage: str = "") -> None:
+def check_size(path: Path, rows: int | float, columns: int, stage: str = "") -> None:
     if rows * columns > MOST_CELLS or columns > MOST_COLUMNS:
         raise DataError(
             f"{path} has about {rows:,.0f} rows of {columns:,} columns{stage}. The limits are {MOST_CELLS:,} cells "

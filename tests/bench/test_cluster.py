@@ -1,0 +1,73 @@
+"""A real Dask scheduler and two workers, on loopback."""
+
+import json
+import subprocess
+import sys
+import threading
+import time
+
+import distributed
+import pandas as pd
+import pytest
+
+TASK = """import jax, jax.numpy as jnp
+from neighbour import error
+from stam_bench.sweeps import Problem
+task = Problem(init=lambda key: jax.random.normal(key, (3,)), loss=error, steps=200,
+               batches=lambda key: jax.random.normal(key, (8, 3)))
+"""
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    def start(*arguments):
+        return subprocess.Popen([sys.executable, "-m", "dask", *arguments, "--host", "127.0.0.1", "--no-dashboard"])
+
+    contact = tmp_path / "scheduler.json"
+    options = ["--scheduler-file", contact, "--dashboard-address", "127.0.0.1:0"]
+    processes = [start("scheduler", "--port", "0", *options)]
+    processes += [start("worker", "--no-nanny", "--nthreads", "1", "--name", name, *options) for name in "01"]
+    try:
+        with distributed.Client(scheduler_file=contact, timeout=60, set_as_default=False) as client:
+            client.wait_for_workers(2, timeout=60)
+            yield json.loads(contact.read_text())["address"], client, processes[1:]
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def runs_in(folder):
+    return pd.read_csv(folder / "runs.csv").sort_values(["optimizer", "seed", "learning_rate"], ignore_index=True)
+
+
+def test_results_equal_the_local_ones_though_a_worker_is_killed(command, cluster, tmp_path):
+    address, client, workers = cluster
+    (tmp_path / "mine.py").write_text(TASK)
+    (tmp_path / "neighbour.py").write_text("def error(w, x):\n    return ((x @ (w - 1)) ** 2).mean()\n")
+    table, ended = tmp_path / "there/sweep/runs.csv", threading.Event()
+
+    def kill_a_busy_worker():
+        while not ended.is_set():
+            busy = [worker for worker, keys in client.processing().items() if keys]
+            if busy and table.exists() and ",ok" in table.read_text():
+                return workers[int(client.scheduler_info()["workers"][busy[0]]["name"])].kill()
+            time.sleep(0.01)
+
+    killer = threading.Thread(target=kill_a_busy_worker, daemon=True)
+    killer.start()
+    for name, arguments in {"sweep": ["sweep", f"{tmp_path}/mine.py:task"], "phase2": ["run", "phase2"]}.items():
+        arguments += ["--optimizers", "adamw,sps", "--seeds", "2", "--out"]
+        assert command(*arguments, tmp_path / "there", "--scheduler", address)[0] == 0
+        ended.set()
+        assert command(*arguments, tmp_path / "here")[0] == 0
+        pd.testing.assert_frame_equal(
+            *(runs_in(tmp_path / place / name) for place in ("there", "here")), check_exact=True
+        )
+    assert sorted(worker.poll() is None for worker in workers) == [False, True]
+
+
+def test_an_address_that_is_not_one_gets_a_message(command, tmp_path):
+    assert (
+        "No Dask scheduler answers" in command("run", "phase2", "--out", tmp_path, "--scheduler", "no://127.0.0.1")[0]
+    )
