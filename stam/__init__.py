@@ -9,16 +9,15 @@ from stam._rate_search import AutoRule
 from stam._rules import (
     adaptive_beta,
     moment_proxy,
+    nesterov_mean,
     residual,
     running_product_correction,
-    tracking_beta,
     update_momentum,
     variance_proxy,
 )
 from stam._spp import SppState, spp
 from stam._stam import ScaleByStamState, scale_by_stam, stam
 from stam._stam_lite import ScaleByStamLiteState, scale_by_stam_lite, stam_lite
-from stam._tracking import ScaleByTrackingState, scale_by_tracking
 from stam._whitening import ScaleByWhiteningState, scale_by_whitening
 
 __all__ = [
@@ -27,7 +26,6 @@ __all__ = [
     "ModelBasedState",
     "ScaleByStamLiteState",
     "ScaleByStamState",
-    "ScaleByTrackingState",
     "ScaleByWhiteningState",
     "SppState",
     "adaptive_beta",
@@ -35,13 +33,13 @@ __all__ = [
     "diagnostics",
     "model_based",
     "moment_proxy",
+    "nesterov_mean",
     "ngn",
     "proximal_index",
     "residual",
     "running_product_correction",
     "scale_by_stam",
     "scale_by_stam_lite",
-    "scale_by_tracking",
     "scale_by_whitening",
     "spp",
     "sps",
@@ -51,7 +49,6 @@ __all__ = [
     "stam_lite",
     "step_scale",
     "suboptimality_bound",
-    "tracking_beta",
     "update_momentum",
     "variance_proxy",
     "weakly_convex_bound",

@@ -1,4 +1,4 @@
-"""`stam_auto`: whitening, tracking momentum and a search for the step size, put together."""
+"""`stam_auto`: whitening, momentum and a search for the step size, put together."""
 
 import math
 from collections.abc import Callable
@@ -16,25 +16,31 @@ from stam._descent import StepSizeState, add_decay
 from stam._inner_product import weighted_inner_product
 from stam._loss import checked_loss
 from stam._matrices import Layout
-from stam._momentum import gradients_and_momenta
+from stam._momentum import fold_in, gradients_and_momenta, zero_momentum
 from stam._precision import in_working_precision, quotient, real_dtype, squared_magnitude
 from stam._rate_search import LIGHT_RULE, AutoRule, Clock, Evidence, RateState, first_rate_state, search_rate
-from stam._sampling import sample
+from stam._rules import nesterov_mean, running_product_correction
+from stam._sampling import blank_sample, sample
 from stam._stacking import Axes, stacked_axes_per_tensor
 from stam._surprise import SurpriseState, limit_surprise
 from stam._tensors import AxisName, Tensors
-from stam._tracking import ScaleByTrackingState, checked_range, scale_by_tracking, track, unbiased
 from stam._whitening import B2, LONGEST_SIDE, REFRESH_EVERY, ScaleByWhiteningState, scale_by_whitening, whiten
 from stam._whole import on_whole_tensors
 
 _B1, _B1_IN_A_STREAM = 0.8, 0.6
 
 
+class MomentumState(NamedTuple):
+    mu: PyTree
+    beta1: Any
+    beta1_product: Any
+
+
 class AutoState(NamedTuple):
     """The state of `stam_auto` within its model of the loss. Its layout is a stored format: see docs/checkpoints.md."""
 
     whitening: ScaleByWhiteningState
-    momentum: ScaleByTrackingState
+    momentum: MomentumState
     decay: PyTree
     search: RateState
     rate: StepSizeState
@@ -48,7 +54,6 @@ def stam_auto(
     mask: Any = None,
     light: bool = False,
     b1: ArrayLike | None = None,
-    b1_min: ArrayLike = 0.2,
     mu_dtype: Any = None,
     stacked_axes: Any = None,
     axis_name: AxisName = None,
@@ -56,7 +61,7 @@ def stam_auto(
 ) -> optax.GradientTransformationExtraArgs:
     """An optimizer that needs no tuning. Call `update(grads, state, params, value=loss)`.
 
-    It whitens the gradient (`scale_by_whitening`), averages it (`scale_by_tracking`), and steps at a rate that it
+    It whitens the gradient (`scale_by_whitening`), averages it (`nesterov_mean`), and steps at a rate that it
     searches for, in proportion to each tensor's size. The truncated model of `model_based` then shortens a step
     that promises far more than usual. The loss may have any scale, sign and offset. docs/stam-auto.md has the rule.
 
@@ -67,8 +72,7 @@ def stam_auto(
         weight_decay: Decoupled decay, a number or a schedule. As in AdamW, it is multiplied by the rate.
         mask: Which leaves decay, as for `stam`.
         light: Keep no bases. The state falls from at most 6× the parameters to between 1× and about 2×.
-        b1: The largest β₁, in [0, 1): by default 0.8, or 0.6 for a stream.
-        b1_min: The smallest β₁, in [0, 1).
+        b1: The momentum's β₁, in [0, 1): by default 0.8, or 0.6 for a stream.
         mu_dtype: The dtype that the momentum is stored in; by default the parameters'.
         stacked_axes: Axes that index separate tensors, as for `stam`.
         axis_name: Under `shard_map` with split parameters, their `PartitionSpec`s, or a prefix of that tree.
@@ -89,25 +93,26 @@ def stam_auto(
     """
     ceiling = _arguments.ceiling("learning_rate", math.inf if learning_rate is None else learning_rate)
     total_steps = None if total_steps is None else _arguments.period("total_steps", total_steps)
-    b1 = (_B1_IN_A_STREAM if total_steps is None else _B1) if b1 is None else b1
+    b1 = _arguments.decay("b1", (_B1_IN_A_STREAM if total_steps is None else _B1) if b1 is None else b1)
     longest_side = 0 if _arguments.switch("light", light) else LONGEST_SIDE
     rule = rule or (LIGHT_RULE if light else AutoRule())
     whitening = scale_by_whitening(longest_side=longest_side, stacked_axes=stacked_axes)
-    momentum = scale_by_tracking(b1, b1_min, mu_dtype, stacked_axes=stacked_axes)
     decay = add_decay(_arguments.non_negative_or_schedule("weight_decay", weight_decay), mask)
-    betas = checked_range(b1_min, b1)
 
     def init(params: PyTree) -> AutoState:
-        parts: Any = whitening.init(params), momentum.init(params), decay.init(params)
-        search = first_rate_state(rule, parts[1].residual, real_dtype(params))
-        return AutoState(*parts, search, StepSizeState(jnp.zeros((), real_dtype(params)), optax.EmptyState()))
+        stacked, dtype = stacked_axes_per_tensor(stacked_axes, params), real_dtype(params)
+        momentum = MomentumState(zero_momentum(params, mu_dtype), jnp.full((), b1, dtype).copy(), jnp.ones((), dtype))
+        search = first_rate_state(rule, blank_sample(Tensors(params, stacked).take(params), stacked), dtype)
+        rate = StepSizeState(jnp.zeros((), dtype), optax.EmptyState())
+        factors: Any = whitening.init(params)
+        return AutoState(factors, momentum, decay.init(params), search, rate)
 
     def update(updates: PyTree, state: PyTree, params: PyTree = None) -> tuple[PyTree, AutoState]:
         stacked = stacked_axes_per_tensor(stacked_axes, state.momentum.mu)
         tensors = Tensors(state.momentum.mu, stacked)
         gradients, momenta = gradients_and_momenta(tensors, updates, state.momentum.mu)
         whitened, whitening_state = whiten(gradients, state.whitening, B2, REFRESH_EVERY, stacked)
-        directions, momentum_state = track(whitened, state.momentum, betas, stacked)
+        directions, momentum_state = _average(tensors, whitened, state.momentum, b1)
 
         # A leaf with no gradient is passed over, so it has no weights here either.
         weights = [0 * g if w is None else w for g, w in zip(gradients, tensors.take(params), strict=True)]
@@ -129,17 +134,34 @@ def stam_auto(
     return _needing_params(in_working_precision(on_whole_tensors(guarded, axis_name, _map_momentum)))
 
 
+def _average(
+    tensors: Tensors, gradients: list[Array], state: MomentumState, b1: Any
+) -> tuple[list[Array], MomentumState]:
+    """The running product keeps the correction exact when `b1` is injected and changes."""
+    beta = jnp.asarray(b1, state.beta1.dtype)
+    product, directions, momenta = state.beta1_product * beta, [], []
+    for stored, gradient in zip(tensors.take(state.mu), gradients, strict=True):
+        dtype = real_dtype(gradient)
+        momentum, kept = fold_in(stored, gradient, beta.astype(dtype))
+        directions.append(nesterov_mean(momentum, gradient, beta.astype(dtype), product.astype(dtype)))
+        momenta.append(kept)
+    return directions, MomentumState(tensors.put(momenta, state.mu), beta, product)
+
+
 def _evidence(
     weights: list[Array],
     gradients: list[Array],
     momenta: list[Array],
-    state: ScaleByTrackingState,
+    state: MomentumState,
     stacked: tuple[Axes, ...],
 ) -> tuple[Evidence, list[Array]]:
     """What the search reads, and each tensor's scale: its size, but no less than that of a usual initialisation."""
     weights, gradients, momenta, beta, product = jax.lax.stop_gradient(
         (weights, gradients, momenta, state.beta1, state.beta1_product)
     )
+
+    def unbiased(momentum: Array) -> Array:
+        return running_product_correction(momentum, jnp.where(product < 1, product, 0))  # zero before the first step
 
     def inner(left: list[Array], right: list[Array]) -> Array:
         return weighted_inner_product(left, right, jnp.ones_like(product), product, None)
@@ -152,9 +174,9 @@ def _evidence(
         fills.append(jnp.max(size / scales[-1]).astype(product.dtype))
     length = jnp.sqrt(inner(momenta, momenta))
     agreement = quotient(inner(gradients, momenta), length * jnp.sqrt(inner(gradients, gradients)))
-    speed = unbiased(length / math.sqrt(sum(weight.size for weight in weights) or 1), product)
+    speed = unbiased(length / math.sqrt(sum(weight.size for weight in weights) or 1))
     # Of independent noise, the momentum keeps (1 − β)/(1 + β).
-    smooth = squared_magnitude(unbiased(sample(momenta, stacked), product)).sum() * (1 + beta) / (1 - beta)
+    smooth = squared_magnitude(unbiased(sample(momenta, stacked))).sum() * (1 + beta) / (1 - beta)
     return Evidence(agreement, speed, sample(gradients, stacked), smooth, jnp.max(jnp.stack(fills))), scales
 
 

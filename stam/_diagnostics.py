@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, PyTree
 
+from stam._auto import MomentumState
 from stam._descent import StepSizeState
 from stam._model_based import ModelBasedState
 from stam._precision import is_trainable
@@ -14,7 +15,6 @@ from stam._spp import SppState
 from stam._stam import ScaleByStamState
 from stam._stam_lite import ScaleByStamLiteState
 from stam._tensors import as_tree
-from stam._tracking import ScaleByTrackingState
 
 
 class Diagnostics(NamedTuple):
@@ -53,7 +53,7 @@ def diagnostics(state: PyTree) -> Diagnostics:
     betas = [as_tree(part.beta1, part.mu) for part in _find(state, ScaleByStamState, ScaleByStamLiteState)]
     betas += [
         jax.tree.map(lambda leaf, part=part: _per_group([part.beta1]) if is_trainable(leaf) else None, part.mu)
-        for part in _find(state, ScaleByTrackingState)
+        for part in _find(state, MomentumState)
     ]
     models = _find(state, ModelBasedState, SppState)
     return Diagnostics(

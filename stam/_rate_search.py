@@ -24,7 +24,7 @@ class AutoRule(NamedTuple):
     """How much one step can change the logarithm of the greedy rate."""
     boldness: float = 1.0
     """The floor lies this many times as far above the first rate as the highest greedy rate does, in logarithms."""
-    settled: float = 0.55
+    settled: float = 0.5
     """The weights have stopped going anywhere if gradients persist less than this share of what noise would."""
     settle_gain: float = 25.0
     """How fast the floor sinks once the weights have stopped going anywhere."""
@@ -41,7 +41,7 @@ _DOUBT, _DOUBT_IN_A_STREAM = 0.25, 0.1
 _LARGEST_STEP, _LARGEST_STRAIGHT_STEP, _LARGEST_RATE = 0.05, 0.3, 0.5
 _SLACK, _LOWEST = 2.0, 1e-12
 _WINDOWS = 20
-_SETTLED_GROWTH = 0.55
+_SETTLED_GROWTH = 0.7
 
 
 class RateState(NamedTuple):
@@ -89,9 +89,9 @@ class Evidence(NamedTuple):
     """The largest ratio of a tensor's size to its scale: below 1 only while all weights are near zero."""
 
 
-def first_rate_state(rule: AutoRule, sampled: Array, dtype: Any) -> RateState:
+def first_rate_state(rule: AutoRule, blank_trend: Array, dtype: Any) -> RateState:
     start, zero = (lambda: jnp.full((), rule.start, dtype)), (lambda: jnp.zeros((), dtype))
-    return RateState(start(), start(), zero(), zero(), jnp.zeros_like(sampled), zero())
+    return RateState(start(), start(), zero(), zero(), blank_trend, zero())
 
 
 def search_rate(state: RateState, evidence: Evidence, clock: Clock, rule: AutoRule) -> tuple[Array, RateState]:
@@ -130,7 +130,8 @@ def _settle(state: RateState, evidence: Evidence, clock: Clock, rule: AutoRule) 
         power = jnp.minimum(power, 2 * evidence.smooth_power)
     noise = (1 - weight) ** 2 * state.trend_noise + weight**2 * power
     persistence = jnp.where(noise > 0, quotient(jnp.vdot(trend, trend).real, noise), 1)
-    settled = rule.settled * (1 + _SETTLED_GROWTH * clock.progress)
+    # Once they have settled, and the end is near, less evidence will do.
+    settled = rule.settled * (1 + _SETTLED_GROWTH * clock.progress * jnp.minimum(-state.cut, 1))
     change = rule.settle_gain / jnp.maximum(clock.horizon, 100) * jnp.log(jnp.maximum(persistence, 0.05) / settled)
     cut = jnp.where(clock.count * weight > 1, jnp.clip(state.cut + change, math.log(_LOWEST), 0), 0)
     return state._replace(cut=cut, trend=trend, trend_noise=noise)

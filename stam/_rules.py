@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Inexact, ScalarLike
 
-from stam._precision import quotient, squared_magnitude
+from stam._precision import squared_magnitude
 
 # The ε of Eq. 5. It is not the optimizers' `eps`, which guards the step's denominator.
 RATIO_EPS = 1e-8
@@ -56,27 +56,6 @@ def adaptive_beta(ratio: Float[Array, "*stack"], base: ScalarLike, strength: Sca
     return (1 - signal * strength) * base
 
 
-def cosine(left: Inexact[Array, " size"], right: Inexact[Array, " size"]) -> Float[Array, ""]:
-    """The cosine of the angle between two finite vectors of any size; zero if either is zero."""
-
-    def bounded(vector: Array) -> Array:
-        parts = jnp.concatenate([vector.real, vector.imag]) if jnp.iscomplexobj(vector) else vector
-        return quotient(parts, jnp.max(jnp.abs(parts)))
-
-    left, right = bounded(left), bounded(right)
-    return quotient(left @ right, jnp.sqrt((left @ left) * (right @ right)))
-
-
-def tracking_beta(
-    beta: Float[Array, "*stack"], correlation: Float[Array, "*stack"], lowest: ScalarLike, highest: ScalarLike
-) -> Float[Array, "*stack"]:
-    """The next β of `stam_auto`, in [lowest, highest], given the correlation of two successive residuals.
-
-    Residuals that agree show a momentum that lags, and lower β. In pure noise they disagree, and raise it.
-    """
-    return jnp.clip(beta - 0.1 * correlation, lowest, highest)
-
-
 def update_momentum(
     momentum: Inexact[Array, "*shape"], gradient: Inexact[Array, "*shape"], beta: Float[Array, "*#shape"]
 ) -> Inexact[Array, "*shape"]:
@@ -92,3 +71,13 @@ def running_product_correction(
     B may underflow to zero, which is the right limit. The paper's fallback B ≈ b1ᵗ would break Theorem 1.
     """
     return momentum / (1 - product)
+
+
+def nesterov_mean(
+    momentum: Inexact[Array, "*shape"],
+    gradient: Inexact[Array, "*shape"],
+    beta: Float[Array, "*#shape"],
+    product: Float[Array, "*#shape"],
+) -> Inexact[Array, "*shape"]:
+    """The direction of `stam_auto`: the corrected momentum, moved one more step towards the latest gradient."""
+    return update_momentum(running_product_correction(momentum, product), gradient, beta)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +21,13 @@ def sample(leaves: Sequence[Array], stacked: Sequence[Axes]) -> Array:
     """One vector with the same elements of every tensor each time; never empty, since Orbax could not save it."""
     parts = [_of_leaf(leaf, Layout(jnp.shape(leaf), axes)) for leaf, axes in zip(leaves, stacked, strict=True)]
     return jax.lax.stop_gradient(jnp.concatenate(parts or [jnp.zeros(1)], dtype=working_dtype(leaves)))
+
+
+def blank_sample(leaves: Sequence[Any], stacked: Sequence[Axes]) -> Array:
+    """Zeros in the shape of `sample`, which take no sharding from the leaves."""
+    shapes = [jax.ShapeDtypeStruct(jnp.shape(leaf), jnp.result_type(leaf)) for leaf in leaves]
+    sampled = jax.eval_shape(lambda leaves: sample(leaves, stacked), shapes)
+    return jnp.zeros(sampled.shape, sampled.dtype)
 
 
 def _of_leaf(leaf: Array, layout: Layout) -> Array:

@@ -38,7 +38,6 @@ LOSSES = {
 }
 ABLATIONS = {
     "stam_auto_no_bases": _auto("no bases", light=True, rule=stam.AutoRule()),
-    "stam_auto_fixed_beta": _auto("β₁ fixed", b1_min=0.99),
     "stam_auto_no_search": _auto("no search", rule=stam.AutoRule(start=0.0, search_gain=0.0)),
     "stam_auto_no_floor": _auto("no floor", rule=stam.AutoRule(boldness=0.0)),
     "stam_auto_no_settling": _auto("no settling", rule=stam.AutoRule(settle_gain=0.0)),

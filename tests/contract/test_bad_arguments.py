@@ -14,7 +14,6 @@ from contract.registry import OPTIMIZERS, optimizers_with
 OUT_OF_RANGE = {
     "learning_rate": (">= 0", [-0.1, np.nan]),
     "b1": ("[0, 1)", [-0.1, 1.0, np.nan]),
-    "b1_min": ("[0, 1)", [1.0]),
     "total_steps": (">= 1", [0, 2.5]),
     "b2": ("[0, 1)", [-0.1, 1.0]),
     "eps": (">= 0", [-0.1, np.inf]),

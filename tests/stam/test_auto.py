@@ -62,7 +62,7 @@ def test_a_ceiling_binds_only_when_it_is_low():
 def test_a_loss_that_is_not_finite_is_skipped_and_counted(bad):
     error, reports, path = run(bad_loss=bad)
     np.testing.assert_array_equal(path[30], path[29])
-    assert reports.skipped_steps[-1] == 1 and reports.beta1[30] == reports.beta1[29] and error < 1e-4
+    assert reports.skipped_steps[-1] == 1 and error < 1e-4
 
 
 def test_a_spike_shortens_its_step_and_does_not_end_training():
@@ -103,15 +103,6 @@ def test_whitening_alone_removes_correlations_on_both_sides():
     whitened = jax.lax.scan(lambda s, g: whitening.update(g, s)[::-1], whitening.init(gradients[0]), gradients)[1][500:]
     for matrices in (whitened, whitened.mT):
         np.testing.assert_allclose((matrices @ matrices.mT).mean(0) / 12, np.eye(12), atol=0.08)
-
-
-def test_tracking_alone_lowers_beta_under_drift_and_not_in_noise():
-    def last_beta(gradients):
-        tracking = stam.scale_by_tracking()
-        state = jax.lax.scan(lambda s, g: tracking.update(g, s)[::-1], tracking.init(gradients[0]), gradients)[0]
-        return stam.diagnostics(state).beta1
-
-    assert last_beta(noise(200, 64)) > 0.77 and last_beta(noise(200, 64).cumsum(0)) < 0.4
 
 
 def test_bases_are_not_recomputed_at_every_step_under_vmap():

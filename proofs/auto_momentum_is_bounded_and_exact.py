@@ -1,0 +1,54 @@
+"""The momentum of `stam_auto`: its β₁ is bounded, and its correction is exact.
+
+Bounded. β is `b1`, which is checked to lie in [0, 1), so the product Bₜ = β₁⋯βₜ is below 1 from the first step on.
+
+Exact. Let m₀ = 0 and mₜ = βₜ·mₜ₋₁ + (1 − βₜ)·gₜ. By induction mₜ combines g₁, …, gₜ with weights that are not
+negative and sum to 1 − Bₜ. So mₜ/(1 − Bₜ) is a weighted mean of the gradients, however β varied, and so is the
+direction βₜ·mₜ/(1 − Bₜ) + (1 − βₜ)·gₜ. It never leaves their range, and for a constant gradient it is that gradient.
+Hence under a constant gradient `stam_auto` steps as it would with no momentum, even if `b1` is changed as it runs.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+import stam
+
+STEPS = 12
+coefficients = arrays(np.float32, STEPS, elements=st.floats(0, 0.96875, width=32, allow_subnormal=False))
+
+
+@given(arrays(np.float32, STEPS, elements=st.floats(1, 2, width=32)), coefficients)
+def test_the_direction_is_a_weighted_mean(gradients, betas):
+    momentum, product = jnp.float32(0), jnp.float32(1)
+    for step, (gradient, beta) in enumerate(zip(jnp.asarray(gradients), jnp.asarray(betas), strict=True), 1):
+        momentum, product = stam.update_momentum(momentum, gradient, beta), product * beta
+        direction = stam.nesterov_mean(momentum, gradient, beta, product)
+        assert gradients[:step].min() - 1e-4 <= direction <= gradients[:step].max() + 1e-4
+
+
+@jax.jit
+def steps_and_betas(gradient, betas):
+    optimizer, params = (
+        optax.inject_hyperparams(stam.stam_auto)(1e-5, b1=0.5, light=True),
+        jnp.ones(3),
+    )  # the ceiling binds
+
+    def step(state, beta):
+        updates, state = optimizer.update(
+            gradient, state._replace(hyperparams=state.hyperparams | {"b1": beta}), params, value=1.0
+        )
+        return state, (updates, stam.diagnostics(state).beta1)
+
+    return jax.lax.scan(step, optimizer.init(params), betas)[1]
+
+
+@given(arrays(np.float32, 3, elements=st.floats(2.0**-20, 2.0**20, width=32)), coefficients)
+def test_the_optimizer_keeps_its_beta_and_steps_as_if_without_momentum(gradient, betas):
+    steps, used = steps_and_betas(gradient, betas)
+    np.testing.assert_array_equal(used, betas)
+    np.testing.assert_allclose(steps, steps_and_betas(gradient, 0 * betas)[0], rtol=1e-4)
