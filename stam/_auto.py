@@ -93,7 +93,7 @@ def stam_auto(
     """
     ceiling = _arguments.ceiling("learning_rate", math.inf if learning_rate is None else learning_rate)
     total_steps = None if total_steps is None else _arguments.period("total_steps", total_steps)
-    b1 = _arguments.decay("b1", (_B1_IN_A_STREAM if total_steps is None else _B1) if b1 is None else b1)
+    beta = _arguments.decay("b1", (_B1_IN_A_STREAM if total_steps is None else _B1) if b1 is None else b1)
     longest_side = 0 if _arguments.switch("light", light) else LONGEST_SIDE
     rule = rule or (LIGHT_RULE if light else AutoRule())
     whitening = scale_by_whitening(longest_side=longest_side, stacked_axes=stacked_axes)
@@ -101,7 +101,7 @@ def stam_auto(
 
     def init(params: PyTree) -> AutoState:
         stacked, dtype = stacked_axes_per_tensor(stacked_axes, params), real_dtype(params)
-        momentum = MomentumState(zero_momentum(params, mu_dtype), jnp.full((), b1, dtype).copy(), jnp.ones((), dtype))
+        momentum = MomentumState(zero_momentum(params, mu_dtype), jnp.full((), beta, dtype).copy(), jnp.ones((), dtype))
         search = first_rate_state(rule, blank_sample(Tensors(params, stacked).take(params), stacked), dtype)
         rate = StepSizeState(jnp.zeros((), dtype), optax.EmptyState())
         factors: Any = whitening.init(params)
@@ -112,18 +112,18 @@ def stam_auto(
         tensors = Tensors(state.momentum.mu, stacked)
         gradients, momenta = gradients_and_momenta(tensors, updates, state.momentum.mu)
         whitened, whitening_state = whiten(gradients, state.whitening, B2, REFRESH_EVERY, stacked)
-        directions, momentum_state = _average(tensors, whitened, state.momentum, b1)
+        directions, momentum_state = _average(tensors, whitened, state.momentum, beta)
 
         # A leaf with no gradient is passed over, so it has no weights here either.
         weights = [0 * g if w is None else w for g, w in zip(gradients, tensors.take(params), strict=True)]
         evidence, scales = _evidence(weights, whitened, momenta, state.momentum, stacked)
         clock = Clock(whitening_state.count.astype(evidence.speed.dtype), total_steps)
         relative, search = search_rate(state.search, evidence, clock, rule)
-        limit = ceiling(state.whitening.count) if callable(ceiling) else ceiling
+        limit: Any = ceiling(state.whitening.count) if callable(ceiling) else ceiling
         rates = [jnp.minimum(relative * scale, limit) * clock.decay for scale in scales]
 
         decayed, decay_state = decay.update(tensors.put(directions, updates), state.decay, params)
-        steps = [None if d is None else -rate * d for d, rate in zip(tensors.take(decayed), rates, strict=True)]
+        steps: Any = [None if d is None else -rate * d for d, rate in zip(tensors.take(decayed), rates, strict=True)]
         largest = jnp.max(jnp.stack([rate.max() for rate in rates] or [relative]))
         new_state = AutoState(
             whitening_state, momentum_state, decay_state, search, state.rate._replace(step_size=largest)

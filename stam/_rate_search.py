@@ -56,18 +56,18 @@ class RateState(NamedTuple):
 
 
 class Clock(NamedTuple):
-    count: Array
+    step: Array
     """Steps taken, this one included."""
     total_steps: Any
 
     @property
     def horizon(self) -> Array:
         """The length of the run or, for a stream, some multiple of what has passed."""
-        return 1000 + 16 * self.count if self.total_steps is None else jnp.zeros_like(self.count) + self.total_steps
+        return 1000 + 16 * self.step if self.total_steps is None else jnp.zeros_like(self.step) + self.total_steps
 
     @property
     def progress(self) -> Any:
-        return 0.0 if self.total_steps is None else jnp.minimum(self.count, self.horizon) / self.horizon
+        return 0.0 if self.total_steps is None else jnp.minimum(self.step, self.horizon) / self.horizon
 
     @property
     def decay(self) -> Any:
@@ -106,7 +106,7 @@ def search_rate(state: RateState, evidence: Evidence, clock: Clock, rule: AutoRu
     earned = rule.start + rule.boldness * (state.peak - rule.start)
     floor = jnp.minimum(jnp.log(jnp.maximum(evidence.fill, _LOWEST)), earned) + state.cut
 
-    square = moving_average(state.agreement_square, evidence.agreement**2, warm_decay(_AGREEMENT_DECAY, clock.count))
+    square = moving_average(state.agreement_square, evidence.agreement**2, warm_decay(_AGREEMENT_DECAY, clock.step))
     doubt = _DOUBT_IN_A_STREAM if clock.total_steps is None else _DOUBT
     drive = evidence.agreement / jnp.sqrt(square + _NEGLIGIBLE_AGREEMENT**2) - doubt
     # Agreement near ±1 is free of noise, and only then is it safe to hurry. A stream has no decay to calm it after.
@@ -133,5 +133,5 @@ def _settle(state: RateState, evidence: Evidence, clock: Clock, rule: AutoRule) 
     # Once they have settled, and the end is near, less evidence will do.
     settled = rule.settled * (1 + _SETTLED_GROWTH * clock.progress * jnp.minimum(-state.cut, 1))
     change = rule.settle_gain / jnp.maximum(clock.horizon, 100) * jnp.log(jnp.maximum(persistence, 0.05) / settled)
-    cut = jnp.where(clock.count * weight > 1, jnp.clip(state.cut + change, math.log(_LOWEST), 0), 0)
+    cut = jnp.where(clock.step * weight > 1, jnp.clip(state.cut + change, math.log(_LOWEST), 0), 0)
     return state._replace(cut=cut, trend=trend, trend_noise=noise)

@@ -29,7 +29,7 @@ def limit_surprise(optimizer: optax.GradientTransformation, surprise: Any) -> op
 
     Only differences of the loss are used, so its sign and offset do not matter, and no value of it stalls training.
     """
-    truncated = model_based(optimizer)
+    truncated: Any = model_based(optimizer)
 
     def init(params: PyTree) -> SurpriseState:
         dtype = real_dtype(params)

@@ -22,8 +22,8 @@ def _with_loss(label: str, scale: float, offset: float) -> Contestant:
     def build(total_steps: int | None) -> optax.GradientTransformationExtraArgs:
         auto = stam.stam_auto(total_steps=total_steps)
 
-        def update(grads: PyTree, state: PyTree, params: PyTree = None, *, value: Any = None, **_: Any) -> Any:
-            return auto.update(optax.tree.scale(scale, grads), state, params, value=scale * (value + offset))
+        def update(updates: PyTree, state: PyTree, params: PyTree = None, *, value: Any = None, **_: Any) -> Any:
+            return auto.update(optax.tree.scale(scale, updates), state, params, value=scale * (value + offset))
 
         return optax.GradientTransformationExtraArgs(auto.init, update)
 

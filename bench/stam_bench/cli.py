@@ -114,10 +114,28 @@ def report(directory: Annotated[Path, typer.Argument(metavar="DIR")] = _DEFAULT_
 @app.command()
 def speed(
     trees: Annotated[str | None, typer.Option(help="Some of transformer, convolutional, table, many-leaves.")] = None,
-    parameters: Annotated[int, typer.Option(min=1000, max=_MAX_PARAMETERS, help="The size of each tree.")] = 12_000_000,
+    parameters: Annotated[
+        list[int] | None,
+        typer.Option(
+            min=1000, max=_MAX_PARAMETERS, help="The size of each tree. May be repeated.", show_default="12000000"
+        ),
+    ] = None,
+    leaves: Annotated[int, typer.Option(min=1, max=10_000, help="How many the tree many-leaves has.")] = 400,
+    interfaces: Annotated[str, typer.Option(help="Some of jit, scan, vmap, eager, sharded.")] = "jit",
+    dtypes: Annotated[str, typer.Option(help="float32, bfloat16 or both.")] = "float32",
+    optimizers: Annotated[
+        str | None,
+        typer.Option(help="Also model_based, spp, stam_auto, stam_auto_light.", show_default="stam,stam_lite,sps,ngn"),
+    ] = None,
     rounds: Annotated[int, typer.Option(min=1, max=10_000, help="Timed steps per optimizer.")] = 25,
+    runner: Annotated[
+        bool, typer.Option("--runner", help="Time the bench's runner against plain loops instead.")
+    ] = False,
 ) -> None:
-    """Time a jitted, donated step beside Optax and, if it is installed, stam-optimizer."""
-    from stam_bench import jobs
+    """Time a step beside its nearest peer in Optax and, if it is installed, stam-optimizer."""
+    from stam_bench.speed import command
 
-    jobs.time_steps(trees, parameters, rounds)
+    if runner:
+        command.time_runner()
+    else:
+        command.time_steps(trees, parameters or [12_000_000], leaves, interfaces, dtypes, optimizers, rounds)

@@ -1,18 +1,16 @@
 """What each command does, apart from parsing its arguments."""
 
 import contextlib
-import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import pandas as pd
 
-from stam_bench import cluster, provenance, speed
+from stam_bench import cluster, provenance
 from stam_bench.analysis import aggregate, published
 from stam_bench.analysis.findings import analyse
-from stam_bench.analysis.phases import describe_environments
 from stam_bench.analysis.table import Table
-from stam_bench.errors import BenchError
+from stam_bench.errors import BenchError, chosen
 from stam_bench.experiments import AGGREGATE, EXPERIMENTS, GROUPS, expand
 from stam_bench.experiments.experiment import Experiment, Inputs
 from stam_bench.optimizers import OPTIMIZERS, PAPER_SEVEN
@@ -22,14 +20,6 @@ from stam_bench.session import Request, carry_out
 from stam_bench.store import size_label, write_settings, write_table, write_whole
 from stam_bench.terminal import make_console, show_findings, show_table
 from stam_bench.work import Here
-
-
-def chosen(text: str, known: Iterable[str], kind: str) -> tuple[str, ...]:
-    names = tuple(dict.fromkeys(text.lower().replace(",", " ").split()))
-    for name in names or [text]:
-        if name not in known:
-            raise BenchError(f"There is no {kind} {name!r}. Choose from: {', '.join(known)}.")
-    return names
 
 
 def main_job(out: Path) -> None:
@@ -118,21 +108,3 @@ def list_experiments() -> None:
     notes = ["all: the sixteen phases, beta and drift.", f"poster: {', '.join(GROUPS['poster'])}."]
     note = "\n".join([*notes, f"Optimizers: {', '.join(OPTIMIZERS)}."])
     show_table(Table("", rows, note), make_console(), justify="left")
-
-
-def time_steps(trees: str | None, parameters: int, rounds: int) -> None:
-    console = make_console()
-    for name in speed.TREES if trees is None else chosen(trees, speed.TREES, "tree"):
-        shapes = speed.TREES[name](parameters)
-        title = f"{name}: {sum(map(math.prod, shapes)):,} float32 parameters in {len(shapes)} leaves"
-        with console.status(title):
-            rows = speed.time_tree(shapes, rounds)
-        show_table(Table(title, rows), console)
-    console.print(
-        f"Median of {rounds} jitted, donated steps. State and temporaries are multiples of the parameters.",
-        "The peer of stam and stam_lite is stam-optimizer's; that of sps and ngn is optax.polyak_sgd.",
-        describe_environments([provenance.environment()]),
-        sep="\n",
-    )
-    if not speed.has_authors_package():
-        console.print("stam-optimizer is not installed, so it was left out.")

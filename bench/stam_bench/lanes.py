@@ -36,7 +36,7 @@ class Lanes(NamedTuple):
 
     def stack(self, trees: Sequence[PyTree]) -> PyTree:
         """One tree per lane; the last fills those that are left."""
-        filled = [*trees, *trees[-1:] * (self.per_device * self.devices - len(trees))]
+        filled = [*trees, *[trees[-1]] * (self.per_device * self.devices - len(trees))]
         return self._place(jax.tree.map(lambda *leaves: np.stack(leaves), *filled), PartitionSpec(_AXIS))
 
     def share(self, tree: PyTree) -> PyTree:

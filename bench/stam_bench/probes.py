@@ -45,7 +45,6 @@ def _measure(probe: Probe, optimizer: optax.GradientTransformation, seed: int) -
         for _ in range(2)
     )
     stepper = Stepper(optimizer, params, grads)
-    stepper.seconds()
     finite = all(np.isfinite(np.array(leaf)).all() for leaf in stepper.params.values())
     seconds = float(np.median([stepper.seconds() for _ in range(probe.timed_steps)]))
     return Outcome(scores | {"step_microseconds": round(seconds * 1e6, 1)}, {}, diverged=not finite)

@@ -16,7 +16,7 @@ import numpy as np
 
 from stam_bench import jobs, provenance
 from stam_bench.analysis.answer import SWEEP, Answer, answer_of
-from stam_bench.errors import BenchError
+from stam_bench.errors import BenchError, chosen
 from stam_bench.experiments.experiment import Experiment, Inputs
 from stam_bench.lanes import lanes_that_pay, one_lane
 from stam_bench.results import load
@@ -79,10 +79,10 @@ def sweep(
         source = load_problem(Path(code[1]), code[2] or "")
 
     def length(usual: int, batch_size: int) -> int:
-        chosen = steps or (max(usual // _QUICK_SHARE, 1) if quick else usual)
-        if chosen * batch_size > _MOST_DRAWS:
-            raise BenchError(f"{chosen:,} steps of {batch_size:,} rows pass the limit of {_MOST_DRAWS:,} to a run.")
-        return chosen
+        count = steps or (max(usual // _QUICK_SHARE, 1) if quick else usual)
+        if count * batch_size > _MOST_DRAWS:
+            raise BenchError(f"{count:,} steps of {batch_size:,} rows pass the limit of {_MOST_DRAWS:,} to a run.")
+        return count
 
     if isinstance(source, Problem):
         if target or model or kind or drop or text:
@@ -103,8 +103,8 @@ def sweep(
 
     own = source.optimizers if isinstance(source, Problem) else {}
     experiment = _experiment(Path(name).name, task, own, notes)
-    chosen = None if optimizers is None else " ".join(map(stored_name, _names(optimizers)))
-    names = None if chosen is None else jobs.chosen(chosen, experiment.contestants, "optimizer")
+    listed = None if optimizers is None else " ".join(map(stored_name, _names(optimizers)))
+    names = None if listed is None else chosen(listed, experiment.contestants, "optimizer")
     folder = Path(out) if out is not None else _own_folder(name, task, experiment, quick)
     with users_fault("Training") if isinstance(source, Problem) else contextlib.nullcontext():
         jobs.carry_out_and_report(

@@ -48,7 +48,7 @@ def _filled(record: list[str]) -> int:
 
 
 def same_name(first: str, second: str) -> bool:
-    return first.casefold().split() == second.casefold().split()
+    return numerals.tidy(first).casefold() == numerals.tidy(second).casefold()
 
 
 def _layouts(lines: list[str], target: str | None) -> Iterator[tuple[Any, _Layout]]:

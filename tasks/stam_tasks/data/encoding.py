@@ -11,6 +11,7 @@ import pandas as pd
 from stam_tasks.data.delimited import Sheet
 from stam_tasks.data.files import DataError
 from stam_tasks.data.limits import check_size
+from stam_tasks.data.numerals import tidy
 from stam_tasks.examples import Split, Stored
 from stam_tasks.task import Batch
 
@@ -64,7 +65,7 @@ def _is_text(cells: Any) -> bool:
 def _words(cells: Any) -> tuple[np.ndarray, list[str]]:
     """Codes in order of appearance, −1 for an empty cell. Case counts only between single letters."""
     codes, spellings = pd.factorize(cells)
-    spellings = [" ".join(str(word).split()) for word in spellings]
+    spellings = [tidy(str(word)) for word in spellings]
     merged, _ = pd.factorize(np.array([w if len(w) == 1 else w.casefold() or None for w in spellings], object))
     first = dict(zip(merged[::-1], spellings[::-1], strict=True))
     return np.append(merged, -1)[codes], [first[code] for code in range(merged.max(initial=-1) + 1)]

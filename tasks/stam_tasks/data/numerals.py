@@ -1,13 +1,14 @@
 """Numbers as people write them."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "?", "-", "–", "—")
-_DECORATION = re.compile(r"^[$€£]\s*|\s*[%$€£]$|(?<=\d)[ \u00a0\u202f'’](?=\d{3})")
+_DECORATION = re.compile(r"^[$€£]\s*|\s*[%$€£]$|(?<=\d)[ '’](?=\d{3})")
 
 
 def _grammar(decimal: str) -> re.Pattern[str]:
@@ -19,13 +20,18 @@ def _grammar(decimal: str) -> re.Pattern[str]:
 _GRAMMARS = {decimal: _grammar(decimal) for decimal in ".,"}
 
 
+def tidy(cell: str) -> str:
+    """One spelling for text that looks the same."""
+    return " ".join(unicodedata.normalize("NFKC", cell).split())
+
+
 def is_missing(cell: str) -> bool:
     return cell.strip().casefold() in map(str.casefold, MISSING)
 
 
 def parse(cell: str, decimal: str) -> float | None:
     """The number in a cell; `None` if it holds none."""
-    bare = _DECORATION.sub("", cell.strip().replace("−", "-"))
+    bare = _DECORATION.sub("", tidy(cell).replace("−", "-"))
     if not _GRAMMARS[decimal].fullmatch(bare):
         return None
     return float(bare.replace("," if decimal == "." else ".", "").replace(decimal, "."))

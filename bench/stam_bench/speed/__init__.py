@@ -1,0 +1,1 @@
+"""`stam-bench speed`: times beside those of peers, as ratios measured side by side."""

@@ -1,0 +1,54 @@
+"""What `stam-bench speed` prints."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+from stam_bench import provenance
+from stam_bench.analysis.phases import describe_environments
+from stam_bench.analysis.table import Table
+from stam_bench.errors import chosen
+from stam_bench.speed import steps, trees
+from stam_bench.speed.runner import runner_rows
+from stam_bench.terminal import make_console, show_table
+from stam_bench.timing import INTERFACES
+
+
+def time_steps(
+    tree_names: str | None,
+    sizes: Sequence[int],
+    leaves: int,
+    interfaces: str,
+    dtypes: str,
+    optimizers: str | None,
+    rounds: int,
+) -> None:
+    console, shapes_of = make_console(), trees.trees(leaves)
+    names = steps.USUAL if optimizers is None else chosen(optimizers, steps.TIMED, "optimizer")
+    cases = itertools.product(
+        shapes_of if tree_names is None else chosen(tree_names, shapes_of, "tree"),
+        sizes,
+        chosen(interfaces, INTERFACES, "interface"),
+        chosen(dtypes, steps.DTYPES, "dtype"),
+    )
+    for tree, size, interface, dtype in cases:
+        shapes = shapes_of[tree](size)
+        title = f"{tree}, {interface}: {sum(map(math.prod, shapes)):,} {dtype} parameters in {len(shapes)} leaves"
+        with console.status(title):
+            rows = steps.time_case(steps.Case(shapes, interface, dtype), names, rounds)
+        show_table(Table(title, rows), console)
+    console.print(
+        f"Median of {rounds} steps. State and temporaries are multiples of the parameters.",
+        f"Peers: {'; '.join(f'{name}, {steps.TIMED[name].peer}' for name in names)}.",
+        describe_environments([provenance.environment()]),
+        sep="\n",
+    )
+    if not steps.has_authors_package():
+        console.print("stam-optimizer is not installed, so it was left out.")
+
+
+def time_runner() -> None:
+    console = make_console()
+    with console.status("Timing the runner, which takes a few minutes"):
+        rows = list(runner_rows())
+    show_table(Table("", rows, describe_environments([provenance.environment()])), console)

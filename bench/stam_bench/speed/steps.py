@@ -1,0 +1,121 @@
+"""An optimizer's step beside its peers', through each way of calling it."""
+
+import importlib
+import importlib.util
+import multiprocessing
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+import stam
+from stam_bench.speed.trees import Shapes
+from stam_bench.timing import Stepper, tree_bytes
+
+_ADAMW = "optax.adamw"
+
+
+def _authors(name: str) -> Any:
+    return getattr(importlib.import_module("stam_optimizer"), name)(1e-3, weight_decay=1e-4)
+
+
+class _Timed(NamedTuple):
+    build: Callable[[], Any]
+    peer: str
+    build_peer: Callable[[], Any]
+    period: int = 1
+    """Steps over which its work repeats."""
+
+
+_POLYAK = "optax.polyak_sgd", partial(optax.polyak_sgd, 1e-3)
+TIMED = {
+    "stam": _Timed(partial(stam.stam, 1e-3), "stam-optimizer stam", partial(_authors, "stam")),
+    "stam_lite": _Timed(partial(stam.stam_lite, 1e-3), "stam-optimizer stam_lite", partial(_authors, "stam_lite")),
+    "sps": _Timed(partial(stam.sps, 1e-3), *_POLYAK),
+    "ngn": _Timed(partial(stam.ngn, 1e-3), *_POLYAK),
+    "model_based": _Timed(
+        lambda: stam.model_based(optax.adamw(1e-3)), "optax.contrib.momo_adam", optax.contrib.momo_adam
+    ),
+    "spp": _Timed(partial(stam.spp, 1e-3), "optax.lbfgs", optax.lbfgs),
+    "stam_auto": _Timed(stam.stam_auto, "optax.contrib.muon", partial(optax.contrib.muon, 1e-3), period=20),
+    "stam_auto_light": _Timed(partial(stam.stam_auto, light=True), "optax.adafactor", partial(optax.adafactor, 1e-3)),
+}
+USUAL = ("stam", "stam_lite", "sps", "ngn")
+DTYPES = ("float32", "bfloat16")
+
+
+class Case(NamedTuple):
+    shapes: Shapes
+    interface: str
+    dtype: str
+
+
+def has_authors_package() -> bool:
+    return importlib.util.find_spec("stam_optimizer") is not None
+
+
+def time_case(case: Case, names: Sequence[str], rounds: int) -> list[dict[str, str]]:
+    """A row per optimizer, measured in a new process.
+
+    Memory left over from an earlier case would spare temporaries their page faults, and so make a
+    result depend on what ran before it.
+    """
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_time_in_turns, case, names, rounds).result()
+
+
+def _time_in_turns(case: Case, names: Sequence[str], rounds: int) -> list[dict[str, str]]:
+    """The optimizers take turns, so that a change in the machine's load reaches them all alike."""
+    if case.interface == "sharded":
+        jax.config.update("jax_num_cpu_devices", 2)
+    random, dtype = np.random.default_rng(0), jnp.dtype(case.dtype)
+    params, grads = ([random.standard_normal(shape, np.float32).astype(dtype) for shape in case.shapes] for _ in "pg")
+    builders: dict[str, Callable[[], Any]] = {_ADAMW: partial(optax.adamw, 1e-3)}
+    for name in names:
+        builders[name] = TIMED[name].build
+        if has_authors_package() or not TIMED[name].peer.startswith("stam-optimizer"):
+            builders[TIMED[name].peer] = TIMED[name].build_peer
+
+    steppers, failures = {}, {}
+    for name, build in builders.items():
+        try:
+            steppers[name] = Stepper(build(), params, grads, case.interface)
+        except (TypeError, ValueError) as error:  # some peers change their state's dtype, or cannot be mapped
+            if name in TIMED:
+                raise
+            failures[name] = f"fails: {type(error).__name__}"
+    seconds, size = _seconds(steppers, rounds), tree_bytes(params)
+
+    def row(name: str) -> dict[str, str]:
+        own, peer = steppers[name], TIMED[name].peer if name in TIMED else None
+        return {
+            "Step, ms": f"{seconds[name] * 1e3:.2f}",
+            "÷ AdamW": f"{seconds[name] / seconds[_ADAMW]:.2f}",
+            "Speed-up on peer": f"{seconds[peer] / seconds[name]:.2f}×" if peer in seconds else "",
+            "State": f"{own.state_bytes / size:.2f}×",
+            "Temporaries": "" if own.temporary_bytes is None else f"{own.temporary_bytes / size:.3f}×",
+            "Compile, s": f"{own.compile_seconds:.1f}",
+        }
+
+    return [
+        {"Optimizer": name} | (row(name) if name in steppers else {"Step, ms": failures[name]}) for name in builders
+    ]
+
+
+def _seconds(steppers: dict[str, Stepper], rounds: int) -> dict[Any, float]:
+    periods = {name: TIMED[name].period if name in TIMED else 1 for name in steppers}
+    samples: dict[str, list[float]] = {name: [] for name in steppers}
+    for name, period in periods.items():
+        for _ in range(2 * (period - 1)):  # past the early steps, in which it does its periodic work more often
+            steppers[name].seconds()
+    for turn in range(rounds):
+        for name, stepper in steppers.items():
+            if turn % periods[name] == 0:
+                stepper.seconds()  # untimed, so that no step pays for the one before it
+                samples[name].append(np.mean([stepper.seconds() for _ in range(periods[name])], dtype=float))
+    return {name: float(np.median(times)) for name, times in samples.items()}
