@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
@@ -13,15 +12,14 @@ from jaxtyping import Array, PyTree
 
 from stam import _arguments
 from stam._descent import StepSizeState, add_decay
-from stam._inner_product import weighted_inner_product
+from stam._evidence import evidence_and_scales
 from stam._loss import checked_loss
-from stam._matrices import Layout
 from stam._momentum import fold_in, gradients_and_momenta, zero_momentum
-from stam._precision import in_working_precision, quotient, real_dtype, squared_magnitude
-from stam._rate_search import LIGHT_RULE, AutoRule, Clock, Evidence, RateState, first_rate_state, search_rate
-from stam._rules import nesterov_mean, running_product_correction
-from stam._sampling import blank_sample, sample
-from stam._stacking import Axes, stacked_axes_per_tensor
+from stam._precision import in_working_precision, real_dtype
+from stam._rate_search import LIGHT_RULE, AutoRule, Clock, RateState, first_rate_state, search_rate
+from stam._rules import nesterov_mean
+from stam._sampling import blank_sample
+from stam._stacking import stacked_axes_per_tensor
 from stam._surprise import SurpriseState, limit_surprise
 from stam._tensors import AxisName, Tensors
 from stam._whitening import B2, LONGEST_SIDE, REFRESH_EVERY, ScaleByWhiteningState, scale_by_whitening, whiten
@@ -96,6 +94,8 @@ def stam_auto(
     beta = _arguments.decay("b1", (_B1_IN_A_STREAM if total_steps is None else _B1) if b1 is None else b1)
     longest_side = 0 if _arguments.switch("light", light) else LONGEST_SIDE
     rule = rule or (LIGHT_RULE if light else AutoRule())
+    if not isinstance(rule, AutoRule):
+        raise TypeError(f"rule must be a stam.AutoRule, got {rule!r}.")
     whitening = scale_by_whitening(longest_side=longest_side, stacked_axes=stacked_axes)
     decay = add_decay(_arguments.non_negative_or_schedule("weight_decay", weight_decay), mask)
 
@@ -116,7 +116,8 @@ def stam_auto(
 
         # A leaf with no gradient is passed over, so it has no weights here either.
         weights = [0 * g if w is None else w for g, w in zip(gradients, tensors.take(params), strict=True)]
-        evidence, scales = _evidence(weights, whitened, momenta, state.momentum, stacked)
+        _, old_beta, old_product = state.momentum
+        evidence, scales = evidence_and_scales(weights, whitened, momenta, old_beta, old_product, stacked)
         clock = Clock(whitening_state.count.astype(evidence.speed.dtype), total_steps)
         relative, search = search_rate(state.search, evidence, clock, rule)
         limit: Any = ceiling(state.whitening.count) if callable(ceiling) else ceiling
@@ -131,7 +132,7 @@ def stam_auto(
         return tensors.put(steps, updates), optax.tree.cast_like(new_state, state)
 
     guarded = limit_surprise(optax.GradientTransformation(init, update), rule.surprise)
-    return _needing_params(in_working_precision(on_whole_tensors(guarded, axis_name, _map_momentum)))
+    return _checked_and_compiled(in_working_precision(on_whole_tensors(guarded, axis_name, _map_momentum)))
 
 
 def _average(
@@ -148,45 +149,13 @@ def _average(
     return directions, MomentumState(tensors.put(momenta, state.mu), beta, product)
 
 
-def _evidence(
-    weights: list[Array],
-    gradients: list[Array],
-    momenta: list[Array],
-    state: MomentumState,
-    stacked: tuple[Axes, ...],
-) -> tuple[Evidence, list[Array]]:
-    """What the search reads, and each tensor's scale: its size, but no less than that of a usual initialisation."""
-    weights, gradients, momenta, beta, product = jax.lax.stop_gradient(
-        (weights, gradients, momenta, state.beta1, state.beta1_product)
-    )
-
-    def unbiased(momentum: Array) -> Array:
-        return running_product_correction(momentum, jnp.where(product < 1, product, 0))  # zero before the first step
-
-    def inner(left: list[Array], right: list[Array]) -> Array:
-        return weighted_inner_product(left, right, jnp.ones_like(product), product, None)
-
-    scales, fills = [], [jnp.zeros_like(product)]
-    for weight, axes in zip(weights, stacked, strict=True):
-        layout = Layout(weight.shape, axes)
-        size = jnp.sqrt(jnp.mean(squared_magnitude(weight), layout.reduced, keepdims=bool(axes)))
-        scales.append(jnp.maximum(size, layout.sides[0] ** -0.5))
-        fills.append(jnp.max(size / scales[-1]).astype(product.dtype))
-    length = jnp.sqrt(inner(momenta, momenta))
-    agreement = quotient(inner(gradients, momenta), length * jnp.sqrt(inner(gradients, gradients)))
-    speed = unbiased(length / math.sqrt(sum(weight.size for weight in weights) or 1))
-    # Of independent noise, the momentum keeps (1 − β)/(1 + β).
-    smooth = squared_magnitude(unbiased(sample(momenta, stacked))).sum() * (1 + beta) / (1 - beta)
-    return Evidence(agreement, speed, sample(gradients, stacked), smooth, jnp.max(jnp.stack(fills))), scales
-
-
 def _map_momentum(function: Callable[[PyTree], PyTree], state: PyTree) -> PyTree:
     inner = state.model.inner
     momentum = inner.momentum._replace(mu=function(inner.momentum.mu))
     return state._replace(model=state.model._replace(inner=inner._replace(momentum=momentum)))
 
 
-def _needing_params(inner: optax.GradientTransformationExtraArgs) -> optax.GradientTransformationExtraArgs:
+def _checked_and_compiled(inner: optax.GradientTransformationExtraArgs) -> optax.GradientTransformationExtraArgs:
     # Compiled as a whole, so that a caller without `jit` pays one dispatch rather than dozens per leaf.
     compiled = eqx.filter_jit(inner.update)
 

@@ -33,7 +33,9 @@ def on_whole_tensors(
         splits = _splits(params, axis_name, None) if axis_name is not None and _is_mapped(axis_name) else []
         return map_buffers(lambda tree: _each(_part, tree, splits), inner.init(_each(_whole, params, splits)))
 
-    def update(updates: PyTree, state: PyTree, params: PyTree = None, **extra_args: Any) -> tuple[PyTree, PyTree]:
+    def update(
+        updates: PyTree, state: PyTree, params: PyTree = None, *, value: Any = None, **_: Any
+    ) -> tuple[PyTree, PyTree]:
         splits = _splits(params, axis_name, jax.tree.leaves(state)[0])
 
         def whole(tree: PyTree) -> PyTree:
@@ -53,8 +55,8 @@ def on_whole_tensors(
             mesh = next(sharding.mesh for sharding in jax.tree.leaves(shardings) if sharding.mesh.explicit_axes)
             with jax.sharding.use_abstract_mesh(mesh):
                 step = jax.sharding.auto_axes(step, axes=tuple(explicit), out_sharding=specs)
-                return step(updates, state, params, extra_args.get("value"))
-        return step(updates, state, params, extra_args.get("value"))
+                return step(updates, state, params, value)
+        return step(updates, state, params, value)
 
     return optax.GradientTransformationExtraArgs(init, update)
 
@@ -84,10 +86,11 @@ def _splits(params: PyTree, axis_name: AxisName, scalar: Any) -> list[Split]:
             tuple(name for name in jax.tree.leaves(entry) if name in varying or not is_tracked(name))
             for entry in _entries(choice)
         ]
-        if missing := varying - own - named_axes(named) or any(named[jnp.ndim(leaf) :]):
+        missing = sorted(varying - own - named_axes(named), key=str)
+        if missing or any(named[jnp.ndim(leaf) :]):
             raise ValueError(
                 f"A parameter of shape {jnp.shape(leaf)} is split over devices, and axis_name={choice!r} does not "
-                f"say how{f' along {sorted(missing, key=str)}' if isinstance(missing, frozenset) else ''}: "
+                f"say how{f' along {missing}' if missing else ''}: "
                 "give the parameters' PartitionSpecs as axis_name."
             )
         splits.append([(dimension, names) for dimension, names in enumerate(named) if names])

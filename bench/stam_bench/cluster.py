@@ -1,6 +1,7 @@
 """Doing the work on a Dask cluster."""
 
 import contextlib
+import dataclasses
 import functools
 import hashlib
 import pickle
@@ -44,7 +45,7 @@ class Cluster:
 
     def __init__(self, client: Any) -> None:
         self._client = client
-        self._sent: dict[int, tuple[Any, str, Any]] = {}
+        self._sent: dict[int, tuple[Any, Any]] = {}
 
     def finish(self, work: Iterable[Piece], advance: Advance) -> Iterator[tuple[Finished, dict[str, Any]]]:
         import distributed
@@ -64,17 +65,17 @@ class Cluster:
 
     def _submit(self, piece: Piece) -> Any:
         bare = _packed(piece._replace(task=None, contestant=None))  # pyright: ignore[reportArgumentType]
-        shared = (*self._send(piece.task), *self._send(piece.contestant))
+        shared = (self._send(piece.task), self._send(piece.contestant))
         return self._client.submit(_do, bare, provenance.numerics(), *shared, pure=False)
 
-    def _send(self, value: Any) -> tuple[str, Any]:
+    def _send(self, value: Any) -> Any:
         """Once for all the pieces that share it. As bytes, since Dask would look inside a tuple for tasks."""
         if id(value) not in self._sent:
             packed = _packed(value)
             with warnings.catch_warnings(action="ignore", category=UserWarning):  # that the graph is large
-                future = self._client.submit(bytes, packed, pure=False)
-            self._sent[id(value)] = value, hashlib.sha256(packed).hexdigest(), future
-        return self._sent[id(value)][1:]
+                future = self._client.submit(_Parcel, hashlib.sha256(packed).hexdigest(), packed, pure=False)
+            self._sent[id(value)] = value, future  # kept, so that its id is not reused
+        return self._sent[id(value)][1]
 
 
 def _packed(value: Any) -> bytes:
@@ -88,20 +89,22 @@ def _packed(value: Any) -> bytes:
     return cloudpickle.dumps(value)
 
 
+@dataclasses.dataclass(frozen=True)
+class _Parcel:
+    """Bytes that compare by their digest."""
+
+    digest: str
+    packed: bytes = dataclasses.field(compare=False)
+
+
 @functools.lru_cache(maxsize=16)
-def _slot(digest: str) -> list[Any]:
-    return []
-
-
-def _unpacked(digest: str, packed: bytes) -> Any:
+def _unpacked(parcel: _Parcel) -> Any:
     """The same object each time, since compiled programs are found by it."""
-    if not (slot := _slot(digest)):
-        slot.append(pickle.loads(packed))
-    return slot[0]
+    return pickle.loads(parcel.packed)
 
 
-def _do(piece: bytes, numerics: dict[str, Any], *shared: Any) -> bytes:
+def _do(piece: bytes, numerics: dict[str, Any], task: _Parcel, contestant: _Parcel) -> bytes:
     if provenance.numerics() != numerics:
         raise BenchError(f"A worker has the JAX options {provenance.numerics()}, and this process {numerics}.")
-    whole = pickle.loads(piece)._replace(task=_unpacked(*shared[:2]), contestant=_unpacked(*shared[2:]))
+    whole = pickle.loads(piece)._replace(task=_unpacked(task), contestant=_unpacked(contestant))
     return pickle.dumps((whole.do(), provenance.environment()))

@@ -131,14 +131,14 @@ class Store:
     def _record(self, kind: str, name: str, description: Any, used: bool) -> None:
         recorded = self._settings.setdefault(kind, {})
         if used and name in recorded:
-            self._require_same(recorded[name], description)
+            self._require_same(recorded[name], description, f" for {name}")
         recorded[name] = description
         write_settings(self._folder, self._settings)
 
-    def _require_same(self, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+    def _require_same(self, stored: Mapping[str, Any], wanted: Mapping[str, Any], whose: str = "") -> None:
         for key, value in wanted.items():
             if stored.get(key) != value:
                 raise BenchError(
-                    f"{self._folder} holds runs with other settings: {key} is {stored.get(key)} there, "
+                    f"{self._folder} holds runs with other settings{whose}: {key} is {stored.get(key)} there, "
                     f"and {value} now. They are left as they are; choose another --out."
                 )

@@ -47,7 +47,8 @@ def test_the_grid_grows_to_a_best_rate_that_is_known_and_an_edit_is_not_mixed_in
     assert {own.optimizer: own.learning_rate for own in answer.standings} == {"sgd": 10, "my_sgd": 100}
     assert answer.rates[-1] == 1000 and "optimizers['=My {SGD} $'](100)" in str([own.code for own in answer.standings])
     assert pd.read_csv(tmp_path / "sweep/runs.csv")["optimizer"].value_counts().nunique() == 1
-    with pytest.raises(BenchError, match="other settings: code"):
+    assert [own.loss.seeds for own in sweep(problem(0.1), optimizers="sgd", seeds=1, out=tmp_path).standings] == [1]
+    with pytest.raises(BenchError, match="other settings for own: code"):
         sweep(problem(0.2), optimizers=["sgd"], out=tmp_path)
 
 
@@ -65,6 +66,11 @@ def test_a_plateau_at_the_edge_does_not_grow_the_grid():
         (TASK.format("1").replace("jnp.mean", ""), "task", "must return one number"),
         (TASK.format("1"), "tusk", "no 'tusk'. Its Problems: task"),
         (TASK.format("1"), "optax", "is a module, not"),
+        (
+            TASK.format("1").replace("data={", "batches=lambda key: {'r': __import__('random').random(), "),
+            "task",
+            "one key",
+        ),
         ("x = (\n", "task", "mine.py, line 1: SyntaxError"),
         ("\nimport nothing_of_the_kind", "task", "mine.py, line 2: ModuleNotFoundError"),
     ],

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from stam_tasks.data import limits
-from stam_tasks.data.encoding import encode
 from stam_tasks.data.files import DataError
-from stam_tasks.data.user_files import read_table
+from stam_tasks.data.user import limits
+from stam_tasks.data.user.encoding import encode
+from stam_tasks.data.user.reading import read_table
 
 RANDOM = np.random.default_rng(0)
 ROWS = [["Size", "Town", "Price", "Kind"]] + [
@@ -44,6 +44,7 @@ SAVED = {
     "semicolons and decimal commas": text(separator=";", number=lambda cell: cell.replace(".", ",")),
     "quoted decimal commas": text(number=lambda cell: cell.replace(".", ",")),
     "thousands": text(number=lambda cell: f"{float(cell):,}"),
+    "money": text(number=lambda cell: f"(${cell[1:]})" if cell[0] == "-" else f"${cell}"),
     "tabs": text(separator="\t"),
     "mark and Windows": "\ufeff" + text(end="\r\n"),
     "title": "Kind, by town\n\n" + text(),
@@ -70,12 +71,12 @@ def test_what_is_encoded(read):
 
 
 def test_empty_cells_are_counted(read):
-    rows = with_cell(3, 0, "")
-    rows[4][0], rows[5][1], rows[6][3] = "n/a", "", ""
+    rows = with_cell(1, 0, "")
+    rows[4][0], rows[5][1], rows[6][3] = "n/a", "", "\u00a0"
     encoded = read(text(rows))
     notes, inputs = " ".join(encoded.notes), np.concatenate([part.inputs for part in encoded.examples.split])
     assert "1 row(s) with an empty 'Kind'" in notes and "3 empty cell(s)" in notes and "'Size' (2)" in notes
-    assert inputs.shape == (39, 7) and np.isfinite(inputs).all() and inputs[:, 1].sum() == 2
+    assert len(inputs) == 39 and np.isfinite(inputs).all() and inputs[:, 1].sum() == 2
 
 
 @pytest.mark.parametrize(
@@ -94,6 +95,8 @@ def test_empty_cells_are_counted(read):
         (text().encode("utf-16"), {}, "not UTF-8"),
         (text(), {"kind": "regression"}, "holds text"),
         ("a\tKind\n" + "1,234\tx\n2,345\ty\n" * 9, {}, "decimals or thousands"),
+        ("a;Kind\n" + "950;x\n1.200;y\n" * 9, {}, "decimals or thousands"),
+        ("a,Kind,c\n" + '1,x,"\n2,y,z\n3,x,"\n' * 9, {}, "quote on line 2 .* line 4"),
         ("1 1:0.5 2:1\n0 2:1 1:3\n", {}, "line 2 is not"),
         (b"junk", {"name": "data.npz"}, "cannot be read"),
         (None, {}, "no file"),
@@ -103,6 +106,12 @@ def test_empty_cells_are_counted(read):
 def test_a_fault_is_named_with_its_place(read, content, options, message):
     with pytest.raises(DataError, match=message):
         read(content, **options)
+
+
+def test_a_tick_is_a_feature_and_a_time_of_day_is_not_libsvm(read):
+    encoded = read("id\tat\ttick\tKind\n" + "3\t12:05\t1\tx\n3\t12:05\t\ty\n" * 9)
+    train = encoded.examples.split.train
+    assert train.inputs.shape == (14, 1) and abs(np.corrcoef(train.inputs[:, 0], train.targets)[0, 1]) > 0.99
 
 
 def test_columns_can_be_dropped_or_taken_as_text(read):

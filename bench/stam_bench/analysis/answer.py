@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stam_bench.analysis.statistics import Estimate, estimate, number
-from stam_bench.analysis.table import Table
 from stam_bench.results import Results
 
 SWEEP = "sweep"
 # A rate works if it makes this share of the best progress from the untrained model.
-_PROGRESS = 0.9
+PROGRESS = 0.9
 _READS_LOSS = "update(grads, state, params, value=loss)"
 
 
@@ -56,18 +55,15 @@ class Answer(NamedTuple):
 
 
 def comparable_runs(results: Results) -> Any:
-    """The runs on the seeds and rates that every optimizer has, so that no one's budget is larger."""
-    runs = results.runs
-    seeds = runs.groupby(["optimizer", "learning_rate"])["seed"].agg(frozenset).groupby("optimizer").agg(_largest)
-    runs = runs[runs["seed"].isin(frozenset.intersection(*seeds))]
-    complete = runs.groupby(["optimizer", "learning_rate"])["seed"].transform("size") == runs["seed"].nunique()
-    runs, tuned = runs[complete], runs[complete & np.isfinite(runs["learning_rate"])]
+    """The runs that the latest sweep asked for, at the rates that all of its optimizers have on all of its seeds."""
+    about, runs = results.settings["about"], results.runs
+    runs = runs[runs["optimizer"].isin(about["optimizers"]) & (runs["seed"] < about["seeds"])]
+    runs = runs[runs.groupby(["optimizer", "learning_rate"])["seed"].transform("size") == about["seeds"]]
+    if runs["optimizer"].nunique() < len(about["optimizers"]):
+        return runs[:0]
+    tuned = runs[np.isfinite(runs["learning_rate"])]
     shared = tuned.groupby("learning_rate")["optimizer"].nunique() == tuned["optimizer"].nunique()
     return runs[runs["learning_rate"].isin([*shared.index[shared], np.inf])]
-
-
-def _largest(sets: Any) -> frozenset[int]:
-    return max(sets, key=len)
 
 
 def answer_of(results: Results) -> Answer:
@@ -92,7 +88,7 @@ def answer_of(results: Results) -> Answer:
                 estimate(own["final_loss"]),
                 estimate(own["final_accuracy"]) if "final_accuracy" in own else None,
                 estimate(own["final_loss"] - winner),
-                tuple(shares.index[shares >= _PROGRESS]) if tuned else (),
+                tuple(shares.index[shares >= PROGRESS]) if tuned else (),
                 float((shares.max() - shares).mean()) if tuned and shares.max() > 0 else None,
                 about["code"]
                 .get(name, "")
@@ -109,54 +105,21 @@ def _named(standing: Standing) -> str:
 
 def _summary(standings: list[Standing], untrained: float) -> list[str]:
     best = standings[0]
+    if np.isinf(best.loss.mean):
+        return ["Every setting diverged, even at the lowest rate. Look for NaN in the training data or the gradient."]
     if not best.loss.mean < untrained:
         return [f"No setting improved on the untrained model's validation loss of {number(untrained)}."]
-    lines = [f"Best: {_named(best)}. Its validation loss is {best.loss.text()}, from {number(untrained)} untrained."]
+    lines = [f"Best: {_named(best)}. Its validation loss is {best.loss.precise()}, from {number(untrained)} untrained."]
     if best.loss.seeds == 1:
         lines.append("One seed gives no interval, so the order may be chance.")
     elif level := [standing.label for standing in standings[1:] if not standing.behind.low > 0]:
         lines.append(f"On {best.loss.seeds} seeds, too close to it to call: {'; '.join(level)}.")
+    if best.loss.mean < 0 and {"sps", "ngn"} & {standing.optimizer for standing in standings}:
+        lines.append("SPS and NGN take the loss to be at least zero, so they stand still below that.")
     auto = next((standing for standing in standings if standing.optimizer == "stam_auto"), None)
     rival = next((standing for standing in standings if standing.learning_rate), None)
     if auto and rival:
         gap = rival.behind if auto is best else auto.behind
         side = "ahead of" if auto is best else "behind"
-        lines.append(f"Untuned stam_auto is {gap.text()} {side} the best tuned optimizer, {_named(rival)}.")
+        lines.append(f"Untuned stam_auto is {gap.precise()} {side} the best tuned optimizer, {_named(rival)}.")
     return lines
-
-
-def answer_tables(results: Results) -> list[Table]:
-    answer = answer_of(results)
-
-    def rate_text(rate: float | None) -> str:
-        return "untuned" if rate is None else f"{rate:g}" + " (edge)" * (rate in (answer.rates[0], answer.rates[-1]))
-
-    def range_text(own: Standing) -> str:
-        rates = own.working_rates
-        if not rates:
-            return "" if own.learning_rate is None else "none"
-        gaps = answer.rates.index(rates[-1]) - answer.rates.index(rates[0]) >= len(rates)
-        return f"{rates[0]:g}" + f" to {rates[-1]:g}" * (len(rates) > 1) + ", with gaps" * gaps
-
-    rows = [
-        {
-            "Optimizer": own.label,
-            "Best rate": rate_text(own.learning_rate),
-            "Validation loss": own.loss.text(),
-            "Accuracy": f"{own.accuracy.mean:.3f}" if own.accuracy else "",
-            "Rates that work": range_text(own),
-            "Sensitivity": "" if own.sensitivity is None else f"{own.sensitivity:.2f}",
-        }
-        for own in answer.standings
-    ]
-    grid = (
-        f" Each got the same {len(answer.rates)} rates, {answer.rates[0]:g} to {answer.rates[-1]:g}."
-        if answer.rates
-        else ""
-    )
-    note = (
-        f"Mean [95% interval] over seeds.{grid} The validation data also chose the rate, which flatters the tuned a "
-        f"little. A rate works if it makes {_PROGRESS:.0%} of the best progress; sensitivity is the share of that "
-        "progress which a rate from the grid loses on average."
-    )
-    return [Table("", rows, note)]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from stam_bench.analysis import aggregate, answer, arena, phases, race, stability, streams
+from stam_bench.analysis.answer_table import answer_tables
 from stam_bench.analysis.scores import complete_runs
 from stam_bench.analysis.table import Table
 from stam_bench.experiments import AGGREGATE, EXPERIMENTS, GROUPS, SCORED_PHASES
@@ -38,7 +39,7 @@ def sections(stored: aggregate.Stored) -> list[Section]:
             warnings = [note for phase in aggregate.scored(stored) for note in phase.notes]
         elif name == answer.SWEEP and "about" in results.settings:
             title, warnings = results.settings["about"]["source"], []
-            tables = answer.answer_tables(results) if len(results.runs) else []
+            tables = answer_tables(results) if len(results.runs) else []
         elif name in EXPERIMENTS:
             title, tables = EXPERIMENTS[name].title, _TABLES[name](results) if len(results.runs) else []
             warnings = _warnings(results)

@@ -1,6 +1,7 @@
 """Intervals over seeds, and the verdicts that follow from them."""
 
 import enum
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,6 +47,11 @@ class Estimate(NamedTuple):
     def text(self, signed: bool = False, decimals: int = 4) -> str:
         mean, low, high = (number(value, signed, decimals) for value in self[:3])
         return f"{mean} [{low}, {high}]" if self.seeds > 1 and np.isfinite(self.mean) else mean
+
+    def precise(self) -> str:
+        """With enough decimals to show three digits of a small mean."""
+        size = abs(self.mean)
+        return self.text(decimals=min(max(4, 2 - math.floor(math.log10(size))), 15) if 0 < size < np.inf else 4)
 
     def exceeds(self, threshold: float = 0.0) -> Verdict:
         if self.low > threshold:

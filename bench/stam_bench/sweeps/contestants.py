@@ -24,6 +24,8 @@ def stored_name(name: str) -> str:
 
 
 def contestants(own: Mapping[str, Callable[[Any], Any]], model: PyTree) -> dict[str, Contestant]:
+    if not isinstance(own, Mapping):
+        raise BenchError("A Problem's optimizers are a dictionary, such as {'adam': optax.adam}.")
     everyone = {name: with_stability_index(name, contestant) for name, contestant in OPTIMIZERS.items()}
     names = set()
     for label, factory in own.items():

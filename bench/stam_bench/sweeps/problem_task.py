@@ -1,5 +1,6 @@
 """A `Problem` as a task for the runner, checked before any run."""
 
+import inspect
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +16,7 @@ from stam_bench.provenance import describe, fingerprint
 from stam_bench.sweeps.problem import Problem
 from stam_bench.sweeps.user_code import users_fault
 from stam_bench.timing import tree_bytes
-from stam_tasks.data.encoding import hold_out
+from stam_tasks.data.user.encoding import hold_out
 from stam_tasks.sampling import sampler_for
 from stam_tasks.task import Architecture, Batch, Scalar, Seed, Step, Task, key_chain
 
@@ -27,7 +28,10 @@ def _take(tree: PyTree, index: Any) -> PyTree:
 
 
 class ProblemTask(Task):
-    """Batches come from `draw`, or are rows of `stored`: `batch_size` of them or, without it, one in turn."""
+    """Batches come from `draw`, or are rows of `stored`: `batch_size` of them or, without it, one in turn.
+
+    A `Batch` here has the user's whole batch as its inputs, and the model's untrained arrays in the other place.
+    """
 
     structure: Any = eqx.field(static=True)
     user_loss: Callable[[Any, Any], Any]
@@ -42,7 +46,9 @@ class ProblemTask(Task):
         return eqx.filter(self.architecture(seed), eqx.is_inexact_array)
 
     def data(self, seed: Seed) -> PyTree:
-        untrained = eqx.filter(self.architecture(seed), lambda leaf: eqx.is_array(leaf) and not _is_trained(leaf))
+        untrained = eqx.filter(
+            self.architecture(seed), lambda leaf: eqx.is_array(leaf) and not eqx.is_inexact_array(leaf)
+        )
         if self.draw is not None:
             return untrained, key_chain(seed + 23000, self.steps)
         rows = len(jax.tree.leaves(self.stored)[0])
@@ -66,9 +72,6 @@ class ProblemTask(Task):
 
     def _whole(self, trained: PyTree, untrained: PyTree) -> PyTree:
         return eqx.combine(trained, untrained, jax.tree.unflatten(*self.structure))
-
-
-_is_trained = eqx.is_inexact_array
 
 
 def _scalar(name: str, value: Any) -> Scalar:
@@ -99,7 +102,7 @@ def as_task(problem: Problem, steps: int, batch_size: int) -> tuple[ProblemTask,
         raise BenchError("A Problem needs either data or batches.")
     with users_fault("The problem's init"):
         model = problem.init(jax.random.PRNGKey(0))
-    weights = sum(leaf.size for leaf in jax.tree.leaves(model) if _is_trained(leaf))
+    weights = sum(leaf.size for leaf in jax.tree.leaves(model) if eqx.is_inexact_array(leaf))
     if not weights:
         raise BenchError("The problem's init returned no floating-point array to train.")
     with users_fault("Reading the problem's batches"):
@@ -116,18 +119,21 @@ def as_task(problem: Problem, steps: int, batch_size: int) -> tuple[ProblemTask,
         None if problem.data is None else batch_size,
         validation,
     )
-    with users_fault("The problem's loss"):
-        _try_one_step(task)
+    _try_one_step(task)
     return task, [f"A model of {weights:,} weights.", note]
 
 
 def _try_one_step(task: ProblemTask) -> None:
     zero = jnp.int32(0)
 
-    def first(model: PyTree, data: PyTree) -> Any:
-        return jax.value_and_grad(task.loss)(model, task.batch(data, zero)), task.evaluate(model, data, zero)
+    def gradient(model: PyTree, data: PyTree) -> Any:
+        return jax.value_and_grad(task.loss)(model, task.batch(data, zero))
 
-    jax.eval_shape(jax.vmap(first), *jax.tree.map(lambda leaf: leaf[None], (task.start(zero), task.data(zero))))
+    with users_fault("The problem's loss"):
+        lane = jax.tree.map(lambda leaf: leaf[None], (task.start(zero), task.data(zero)))
+        jax.eval_shape(jax.vmap(gradient), *lane)
+    with users_fault("Scoring on the validation data, which is one batch,"):
+        jax.eval_shape(jax.vmap(lambda model, data: task.evaluate(model, data, zero)), *lane)
 
 
 def _stacked(batches: list[PyTree]) -> PyTree:
@@ -140,15 +146,33 @@ def _stacked(batches: list[PyTree]) -> PyTree:
     return jax.tree.map(lambda *leaves: np.stack(leaves), *batches)
 
 
+def _check_depends_on_key_alone(draw: Callable[[Any], PyTree]) -> None:
+    if inspect.isgeneratorfunction(draw):
+        raise BenchError("batches is a generator function. Call it, and give what it returns.")
+    first, *again = (jax.tree.leaves(draw(jax.random.PRNGKey(0))) for _ in range(4))
+    if not all(all(map(_same, first, other)) for other in again):
+        raise BenchError(
+            "batches gave different batches for one key. It is compiled, so it must draw with jax.random alone. "
+            "To draw with NumPy or from a loader, give an iterable."
+        )
+
+
+def _same(first: Any, second: Any) -> bool:
+    return np.array_equal(first, second, equal_nan=jnp.issubdtype(jnp.result_type(first), jnp.inexact))
+
+
 def _split(problem: Problem, steps: int) -> tuple[PyTree, PyTree, str]:
     given = None if problem.validation is None else _stacked([problem.validation])
     if callable(problem.batches):
+        _check_depends_on_key_alone(problem.batches)
         keys = jax.random.split(jax.random.PRNGKey(24000), _DRAWN_VALIDATION_BATCHES)
         stored, held, what = None, _stacked([problem.batches(key) for key in keys]), f"{len(keys)} further batches"
     elif problem.batches is not None:
         stored, held, what = _split_batches(problem.batches, steps, given is None)
     else:
         stored = jax.tree.map(np.asarray, problem.data)
+        if any(leaf.ndim == 0 for leaf in jax.tree.leaves(stored)):
+            raise BenchError("data must hold arrays, not lists or single values. Convert each with numpy.asarray.")
         lengths = {leaf.shape[:1] for leaf in jax.tree.leaves(stored)}
         if len(lengths) != 1 or min(lengths) < (2,):
             shapes = jax.tree.map(np.shape, stored)

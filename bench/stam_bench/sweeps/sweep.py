@@ -1,13 +1,12 @@
 """One call from a user's data or problem to the answer."""
 
-import contextlib
 import hashlib
 import json
 import os
 import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -17,7 +16,7 @@ import numpy as np
 from stam_bench import jobs, provenance
 from stam_bench.analysis.answer import SWEEP, Answer, answer_of
 from stam_bench.errors import BenchError, chosen
-from stam_bench.experiments.experiment import Experiment, Inputs
+from stam_bench.experiments.experiment import QUICK_SEEDS, Experiment, Inputs
 from stam_bench.lanes import lanes_that_pay, one_lane
 from stam_bench.results import load
 from stam_bench.runs import Known, Run, untuned
@@ -25,11 +24,11 @@ from stam_bench.session import Request
 from stam_bench.sweeps import problem_task, table_task
 from stam_bench.sweeps.contestants import USUAL, contestants, stored_name
 from stam_bench.sweeps.problem import Problem
-from stam_bench.sweeps.user_code import load_problem, users_fault
+from stam_bench.sweeps.user_code import load_problem
 from stam_bench.tuning import grown_rates, on_seeds
-from stam_tasks.data.encoding import Kind, encode
 from stam_tasks.data.files import DataError
-from stam_tasks.data.user_files import read_table
+from stam_tasks.data.user.encoding import Kind, encode
+from stam_tasks.data.user.reading import read_table
 from stam_tasks.task import Task
 
 _SEEDS, _BATCH_SIZE, _QUICK_SHARE = 3, 64, 4
@@ -74,43 +73,69 @@ def sweep(
     """
     for name, value in {"seeds": seeds, "steps": steps, "batch_size": batch_size}.items():
         _check_count(name, value)
+    if not isinstance(source, str | os.PathLike | Problem):
+        raise BenchError(f"A sweep takes a file's name or a Problem, got {type(source).__name__}.")
     name = "problem" if isinstance(source, Problem) else os.fspath(source)
     if code := re.fullmatch(r"(.*\.py)(?::(\w*))?", name):
         source = load_problem(Path(code[1]), code[2] or "")
-
-    def length(usual: int, batch_size: int) -> int:
-        count = steps or (max(usual // _QUICK_SHARE, 1) if quick else usual)
-        if count * batch_size > _MOST_DRAWS:
-            raise BenchError(f"{count:,} steps of {batch_size:,} rows pass the limit of {_MOST_DRAWS:,} to a run.")
-        return count
-
+    size = _Size(steps, batch_size, quick)
     if isinstance(source, Problem):
         if target or model or kind or drop or text:
             raise BenchError("--target, --model, --kind, --drop and --text are for data files, not for a Problem.")
-        _check_count("steps", source.steps)
-        _check_count("batch_size", batch_size := batch_size or source.batch_size)
-        task, notes = problem_task.as_task(source, length(source.steps, batch_size), batch_size)
+        (task, notes), own = _from_problem(source, size), source.optimizers
     else:
-        if kind not in (None, "classification", "regression"):
-            raise BenchError(f"kind must be 'classification' or 'regression', got {kind!r}.")
-        try:
-            encoded = encode(Path(name), read_table(Path(name), target, _names(drop), _names(text)), kind)
-        except DataError as error:
-            raise BenchError(str(error)) from None
-        batch_size = batch_size or _BATCH_SIZE
-        usual = table_task.usual_steps(encoded, batch_size)
-        task, notes = table_task.as_task(encoded, model or "mlp", length(usual, batch_size), batch_size)
+        (task, notes), own = _from_file(Path(name), target, model, kind, _names(drop), _names(text), size), {}
 
-    own = source.optimizers if isinstance(source, Problem) else {}
-    experiment = _experiment(Path(name).name, task, own, notes)
-    listed = None if optimizers is None else " ".join(map(stored_name, _names(optimizers)))
-    names = None if listed is None else chosen(listed, experiment.contestants, "optimizer")
+    seeds = seeds or (QUICK_SEEDS if quick else _SEEDS)
+    experiment = _experiment(Path(name).name, task, own, notes, optimizers, seeds)
     folder = Path(out) if out is not None else _own_folder(name, task, experiment, quick)
-    with users_fault("Training") if isinstance(source, Problem) else contextlib.nullcontext():
-        jobs.carry_out_and_report(
-            folder, quick, [(experiment, Request(folder, Inputs(quick), names, seeds))], scheduler
-        )
+    try:
+        jobs.carry_out_and_report(folder, quick, [(experiment, Request(folder, Inputs(quick), seeds=seeds))], scheduler)
+    except OSError as error:
+        raise BenchError(f"The results cannot be stored: {error}") from None
     return answer_of(load(folder / SWEEP))
+
+
+class _Size(NamedTuple):
+    """What the user asked for."""
+
+    steps: int | None
+    batch_size: int | None
+    quick: bool
+
+    def length(self, usual: int, batch_size: int) -> int:
+        steps = self.steps or (max(usual // _QUICK_SHARE, 1) if self.quick else usual)
+        if steps * batch_size > _MOST_DRAWS:
+            raise BenchError(f"{steps:,} steps of {batch_size:,} rows pass the limit of {_MOST_DRAWS:,} to a run.")
+        return steps
+
+
+def _from_problem(problem: Problem, size: _Size) -> tuple[Task, list[str]]:
+    if size.batch_size and problem.batches is not None:
+        raise BenchError("--batch-size cannot change a Problem that makes its own batches.")
+    _check_count("steps", problem.steps)
+    _check_count("batch_size", batch_size := size.batch_size or problem.batch_size)
+    return problem_task.as_task(problem, size.length(problem.steps, batch_size), batch_size)
+
+
+def _from_file(
+    path: Path,
+    target: str | None,
+    model: str | None,
+    kind: Kind | None,
+    drop: Collection[str],
+    text: Collection[str],
+    size: _Size,
+) -> tuple[Task, list[str]]:
+    if kind not in (None, "classification", "regression"):
+        raise BenchError(f"kind must be 'classification' or 'regression', got {kind!r}.")
+    try:
+        encoded = encode(path, read_table(path, target, drop, text), kind)
+    except DataError as error:
+        raise BenchError(str(error)) from None
+    batch_size = size.batch_size or _BATCH_SIZE
+    steps = size.length(table_task.usual_steps(encoded, batch_size), batch_size)
+    return table_task.as_task(encoded, model or "mlp", steps, batch_size)
 
 
 def _names(names: Collection[str]) -> Collection[str]:
@@ -122,15 +147,20 @@ def _check_count(name: str, value: Any) -> None:
         raise BenchError(f"{name} must be a whole number from 1 to {_MOST[name]:,}, got {value!r}.")
 
 
-def _experiment(title: str, task: Task, own: Any, notes: list[str]) -> Experiment:
-    zero = jnp.int32(0)
-    model, data = task.start(zero), task.data(zero)
-    everyone = contestants(own, model)
-    evaluate = eqx.filter_jit(type(task).evaluate)
-    scores = [evaluate(task, model, data, jnp.int32(part))["final_loss"] for part in range(task.evaluation_parts)]
+def _experiment(
+    title: str, task: Task, own: Any, notes: list[str], asked: Sequence[str] | None, seeds: int
+) -> Experiment:
+    starts = [(task.start(seed), task.data(seed)) for seed in jnp.arange(_SEEDS, dtype=jnp.int32)]
+    everyone = contestants(own, starts[0][0])
+    evaluate, parts = eqx.filter_jit(type(task).evaluate), jnp.arange(task.evaluation_parts, dtype=jnp.int32)
+    scores = [evaluate(task, *start, part)["final_loss"] for start in starts for part in parts]
     if not np.isfinite(untrained := float(np.mean(jax.device_get(scores)))):
         raise BenchError(f"The untrained model scores {untrained} on the validation data. Look for NaN in it.")
+    listed = (*USUAL, *own) if asked is None else asked.split(",") if isinstance(asked, str) else asked
+    names = chosen(" ".join(map(stored_name, listed)), everyone, "optimizer")
     about = {
+        "optimizers": list(names),
+        "seeds": seeds,
         "source": title,
         "notes": [*notes, f"Each run takes {task.steps:,} steps."],
         "untrained": untrained,
@@ -138,20 +168,18 @@ def _experiment(title: str, task: Task, own: Any, notes: list[str]) -> Experimen
         "labels": {name: contestant.label for name, contestant in everyone.items()},
         "code": {name: contestant.code for name, contestant in everyone.items()},
     }
-    names = tuple(dict.fromkeys((*USUAL, *map(stored_name, own))))
     # Nothing tells what a user's own step costs, so it is never multiplied.
     lanes = one_lane if isinstance(task, problem_task.ProblemTask) else lanes_that_pay
     return Experiment(
-        SWEEP,
-        title,
-        "",
-        "",
-        {"own": lambda inputs: task},
-        names,
-        {},
-        _SEEDS,
-        None,
-        _plan,
+        name=SWEEP,
+        title=title,
+        data="the user's",
+        cost="",
+        variants={"own": lambda inputs: task},
+        optimizers=names,
+        grid={},
+        metric=None,
+        plan=_plan,
         lanes=lanes,
         contestants=everyone,
         about=about,

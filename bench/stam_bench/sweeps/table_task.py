@@ -6,7 +6,7 @@ import re
 
 from stam_bench.errors import BenchError
 from stam_models import CNN, MLP
-from stam_tasks.data.encoding import Encoded
+from stam_tasks.data.user.encoding import Encoded
 from stam_tasks.examples import Split, Stored
 from stam_tasks.sampling import sampler_for
 from stam_tasks.supervised import Supervised

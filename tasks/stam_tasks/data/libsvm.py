@@ -14,8 +14,10 @@ _ROW = re.compile(rf"\s*(?:{_NUMBER}(?:\s+qid:\d+)?(?:\s+\d+:{_NUMBER})*)?\s*(?:
 
 def looks_like_libsvm(path: Path) -> bool:
     with path.open(encoding="utf-8-sig") as file:
-        lines = itertools.islice(iter(lambda: file.readline(10_000), ""), 20)
-        return any(re.match(rf"\s*{_NUMBER}(\s+qid:\d+)?\s+\d+:{_NUMBER}(\s|$)", line) for line in lines)
+        lines = [line for line in itertools.islice(iter(lambda: file.readline(10_000), ""), 20) if line.strip()]
+    # A header begins with a word. Rows below it may look like pairs by chance, if they hold times of day.
+    begins = bool(lines) and re.match(rf"\s*(#|{_NUMBER}(\s|$))", lines[0]) is not None
+    return begins and any(re.match(rf"\s*{_NUMBER}(\s+qid:\d+)?\s+\d+:{_NUMBER}(\s|$)", line) for line in lines)
 
 
 def read_libsvm(path: Path, features: int | None = None) -> tuple[Any, np.ndarray]:

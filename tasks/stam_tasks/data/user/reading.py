@@ -2,6 +2,7 @@
 
 import csv
 import math
+import re
 import zipfile
 from collections.abc import Collection
 from pathlib import Path
@@ -10,10 +11,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from stam_tasks.data.delimited import Sheet, find_column, read_delimited
 from stam_tasks.data.files import DataError
 from stam_tasks.data.libsvm import looks_like_libsvm, read_libsvm
-from stam_tasks.data.limits import MOST_BYTES, check_size
+from stam_tasks.data.user.delimited import read_delimited
+from stam_tasks.data.user.limits import MOST_BYTES, check_size
+from stam_tasks.data.user.sheet import Sheet, find_column
 
 _INPUT_NAMES = ("x_train", "x", "inputs", "features", "data", "images", "arr_0")
 _TARGET_NAMES = ("y_train", "y", "targets", "target", "labels", "label", "arr_1")
@@ -31,7 +33,7 @@ def read_table(path: Path, target: str | None, drop: Collection[str] = (), text:
             raise DataError(f"--drop and --text name columns, and those of {path} have no names.")
         return _read_npz(path, target) if path.suffix.lower() == ".npz" else _read_sparse(path)
     except UnicodeDecodeError:
-        raise DataError(f"{path} is not UTF-8 text. In a spreadsheet, save it as CSV UTF-8.") from None
+        raise DataError(f"{path} is not UTF-8 text, or an .npz. Unpack it, or save it as CSV UTF-8.") from None
     except (ValueError, EOFError, csv.Error, zipfile.BadZipFile) as error:
         raise DataError(f"{path} cannot be read: {str(error).strip().rstrip('.')}.") from None
 
@@ -46,7 +48,9 @@ def _sheet(inputs: np.ndarray, targets: np.ndarray, target: str, note: str) -> S
 def _read_sparse(path: Path) -> Sheet:
     inputs, labels = read_libsvm(path)
     check_size(path, *inputs.shape)
-    note = f"Read {inputs.shape[0]:,} rows of {inputs.shape[1]} features in the LIBSVM format."
+    note = (
+        f"Read {inputs.shape[0]:,} rows of {inputs.shape[1]} features in the LIBSVM format, whose label is the target."
+    )
     return _sheet(inputs.toarray(), labels, "label", note)
 
 
@@ -59,7 +63,14 @@ def _read_npz(path: Path, target: str | None) -> Sheet:
         target = target or next((names[name] for name in _TARGET_NAMES if name in names), None)
         target = find_column(path, archive.files, target, "--target")
         others = [name for name in archive.files if name != target]
-        source = next((names[name] for name in _INPUT_NAMES if names.get(name) in others), None)
+        source = next(
+            (
+                names[name]
+                for name in (re.sub("^y", "x", target.casefold()), *_INPUT_NAMES)
+                if names.get(name) in others
+            ),
+            None,
+        )
         if source is None and len(others) != 1:
             raise DataError(f"{path} holds {', '.join(map(repr, archive.files))}. Name the inputs 'x'.")
         source = source or others[0]

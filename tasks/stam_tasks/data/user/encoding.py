@@ -8,10 +8,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from stam_tasks.data.delimited import Sheet
 from stam_tasks.data.files import DataError
-from stam_tasks.data.limits import check_size
-from stam_tasks.data.numerals import tidy
+from stam_tasks.data.user.limits import check_size
+from stam_tasks.data.user.numerals import tidy
+from stam_tasks.data.user.sheet import Sheet
 from stam_tasks.examples import Split, Stored
 from stam_tasks.task import Batch
 
@@ -35,7 +35,8 @@ def hold_out(rows: int) -> tuple[np.ndarray, np.ndarray]:
 
 def encode(path: Path, sheet: Sheet, kind: Kind | None = None) -> Encoded:
     notes, table = list(sheet.notes), sheet.columns
-    labelled = np.flatnonzero(table[sheet.target].notna() & (table[sheet.target] != ""))
+    column = table[sheet.target]
+    labelled = np.flatnonzero(_words(column)[0] >= 0 if _is_text(column) else column.notna())
     if unlabelled := len(table) - len(labelled):
         notes.append(f"Left out {unlabelled:,} row(s) with an empty {sheet.target!r}.")
     if len(labelled) < _FEWEST_ROWS:
@@ -63,10 +64,12 @@ def _is_text(cells: Any) -> bool:
 
 
 def _words(cells: Any) -> tuple[np.ndarray, list[str]]:
-    """Codes in order of appearance, −1 for an empty cell. Case counts only between single letters."""
+    """Codes in order of appearance, −1 for an empty cell or "?". Case counts only between single letters."""
     codes, spellings = pd.factorize(cells)
     spellings = [tidy(str(word)) for word in spellings]
-    merged, _ = pd.factorize(np.array([w if len(w) == 1 else w.casefold() or None for w in spellings], object))
+    merged, _ = pd.factorize(
+        np.array([None if w in "?" else w if len(w) == 1 else w.casefold() for w in spellings], object)
+    )
     first = dict(zip(merged[::-1], spellings[::-1], strict=True))
     return np.append(merged, -1)[codes], [first[code] for code in range(merged.max(initial=-1) + 1)]
 
@@ -111,6 +114,8 @@ class _Feature(NamedTuple):
     """What the training rows say of a column. Its values are not kept, since they would double the memory."""
 
     empty: int
+    marked: bool
+    """Whether being empty tells some training rows from others."""
     mean: float = 0.0
     deviation: float = 0.0
     common: Any = None
@@ -123,29 +128,31 @@ class _Feature(NamedTuple):
             values = _numbers(path, name, cells)
             known = values[:count][~np.isnan(values[:count])]
             varies = len(known) and known.min() < known.max()
-            return cls(int(np.isnan(values).sum()), *(known.mean(), known.std()) if varies else ())
+            return cls(
+                int(np.isnan(values).sum()), 0 < len(known) < count, *(known.mean(), known.std()) if varies else ()
+            )
         codes, words = _words(cells)
         counts = np.bincount(codes[:count] + 1, minlength=len(words) + 1)[1:]
         # A word seen once, such as a name or a number plate, could only be memorised.
         common = np.argsort(-counts, kind="stable")[: min(_MOST_CATEGORIES, np.count_nonzero(counts > 1))]
         common = common[: 0 if len(words) == 1 and (codes == 0).all() else None]
-        return cls(int((codes < 0).sum()), common=common, rare=len(words) - len(common))
+        return cls(int((codes < 0).sum()), 0 < int(counts.sum()) < count, common=common, rare=len(words) - len(common))
 
     @property
     def width(self) -> int:
         own = bool(self.deviation) if self.common is None else len(self.common)
-        return own + bool(own and self.empty)
+        return own + self.marked
 
     def inputs(self, cells: Any) -> Iterator[np.ndarray]:
         if self.common is None:
-            values = (cells.to_numpy(float) - self.mean) / self.deviation
+            values = (cells.to_numpy(float) - self.mean) / (self.deviation or 1)
             empty = np.isnan(values)
-            yield np.where(empty, 0, values)
+            yield from [np.where(empty, 0, values)] * bool(self.deviation)
         else:
             codes = _words(cells)[0]
             empty = codes < 0
             yield from (codes == code for code in self.common)
-        if self.empty:
+        if self.marked:
             yield empty
 
 
@@ -187,8 +194,8 @@ def _describe(features: dict[str, _Feature]) -> Iterator[str]:
         yield f"Values too rare for an input of their own: {_listed(list(rare), list(rare.values()))}."
     if empty:
         yield (
-            f"{sum(empty.values()):,} empty cell(s) are marked by an input, and filled with the mean where they are "
-            f"numbers: {_listed(list(empty), list(empty.values()))}."
+            f"{sum(empty.values()):,} empty cell(s) are filled with the mean, or with no category, and marked by an "
+            f"input if some but not all training rows are empty: {_listed(list(empty), list(empty.values()))}."
         )
     if unused := [name for name in features if name not in used]:
         yield f"Left out, as constant or never repeating: {_listed(unused)}."

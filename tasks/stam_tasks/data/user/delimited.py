@@ -1,7 +1,6 @@
 """A table in a text file, as people save it: the separator, the header's place and each column's kind."""
 
 import csv
-import difflib
 import itertools
 import statistics
 import warnings
@@ -12,22 +11,15 @@ from typing import Any, NamedTuple, TextIO
 import numpy as np
 import pandas as pd
 
-from stam_tasks.data import numerals
 from stam_tasks.data.files import DataError
-from stam_tasks.data.limits import check_size
+from stam_tasks.data.user import numerals
+from stam_tasks.data.user.limits import check_size
+from stam_tasks.data.user.sheet import Sheet, find_column, same_name
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas"}
 _SAMPLE_BYTES, _SAMPLE_CELLS = 2**18, 20_000
 # With this share of numbers, the rest are taken for slips and reported, rather than the whole column for text.
 _MOSTLY = 0.8
-
-
-class Sheet(NamedTuple):
-    columns: Any
-    """A pandas table of float and categorical columns, indexed by line number."""
-    target: str
-    notes: list[str]
-    image_shape: tuple[int, ...] | None = None
 
 
 class _Layout(NamedTuple):
@@ -47,10 +39,6 @@ def _filled(record: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in record)
 
 
-def same_name(first: str, second: str) -> bool:
-    return numerals.tidy(first).casefold() == numerals.tidy(second).casefold()
-
-
 def _layouts(lines: list[str], target: str | None) -> Iterator[tuple[Any, _Layout]]:
     """A guess for each separator and likely header, with how well it fits."""
     for separator in _SEPARATORS:
@@ -66,20 +54,6 @@ def _layouts(lines: list[str], target: str | None) -> Iterator[tuple[Any, _Layou
                 named = any(same_name(cell, target) for cell in header) if target else False
                 fit = (named, agreeing > 0.5, _filled(header) >= width - 1, -above)
                 yield fit, _Layout(separator, above, [cell.strip() for cell in header], below)
-
-
-def find_column(path: Path, names: Collection[str], wanted: str | None, option: str) -> str:
-    listed = ", ".join(map(repr, itertools.islice(names, 30))) + ", …" * (len(names) > 30)
-    if wanted is None:
-        raise DataError(f"Say which column of {path} to predict, with {option}. It has {listed}.")
-    matches = [wanted] if wanted in names else [name for name in names if same_name(name, wanted)]
-    if len(matches) > 1:
-        raise DataError(f"{option} {wanted!r} could be {' or '.join(map(repr, matches))} in {path}. Spell it exactly.")
-    if not matches:
-        near = difflib.get_close_matches(wanted, names, 1)
-        hint = f" Did you mean {near[0]!r}?" if near else ""
-        raise DataError(f"{path} has no column {wanted!r}, which {option} names.{hint} It has {listed}.")
-    return matches[0]
 
 
 def read_delimited(path: Path, target: str | None, drop: Collection[str], text: Collection[str]) -> Sheet:
@@ -148,12 +122,18 @@ def _check_rows(path: Path, file: TextIO, layout: _Layout) -> tuple[np.ndarray, 
         empty = not any(map(str.strip, record))
         if not empty and (len(record) < width or _filled(record[len(layout.names) :])):
             raise DataError(f"Line {line} of {path} has {len(record)} cell(s), but the header has {width}.")
+        if records.line_num > line and any(_hides_a_row(cell, layout.separator, width) for cell in record):
+            raise DataError(f"A quote on line {line} of {path} is not closed until line {records.line_num}.")
         lines.append(line)
         blank.append(empty)
         line = records.line_num + 1
     if all(blank):
         raise DataError(f"{path} has a header but no rows.")
     return np.array(lines), np.array(blank)
+
+
+def _hides_a_row(cell: str, separator: str, width: int) -> bool:
+    return any(line.count(separator) == width - 1 for line in cell.splitlines()[1:]) and width > 2
 
 
 def _first_cells(rows: list[list[str]], place: int, count: int) -> list[str]:
@@ -166,7 +146,7 @@ def _decimal_mark(path: Path, layout: _Layout, places: list[int]) -> str:
         cells = (cell for place in places for cell in _first_cells(layout.rows, place, count))
         return numerals.decimal_mark(cells, layout.separator)
     except ValueError as error:
-        raise DataError(f"In {path}, {error}. Save its numbers with a decimal point, and no grouping.") from None
+        raise DataError(f"In {path}, {error}. Save it with commas between columns, or without grouping.") from None
 
 
 def _looks_numeric(rows: list[list[str]], place: int, decimal: str) -> bool:
@@ -201,7 +181,11 @@ def _typed(path: Path, name: str, cells: Any, decimal: str) -> Any:
         return cells.astype(float)
     codes, values = pd.factorize(cells)
     # pandas reads a long file in parts, so a column with one word in it holds numbers and text.
-    numbers = [numerals.parse(value, decimal) if isinstance(value, str) else float(value) for value in values]
+    readings = (
+        [numerals.parse(value, mark) if isinstance(value, str) else float(value) for value in values]
+        for mark in (decimal, "," if decimal == "." else ".")
+    )
+    numbers = min(readings, key=lambda reading: reading.count(None))  # one column may have the other decimal mark
     words = [number is None and not numerals.is_missing(value) for value, number in zip(values, numbers, strict=True)]
     is_word = np.array([*words, False])[codes]
     parsed = np.array([*numbers, None], float)[codes]

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "?", "-", "–", "—")
-_DECORATION = re.compile(r"^[$€£]\s*|\s*[%$€£]$|(?<=\d)[ '’](?=\d{3})")
+_DECORATION = re.compile(r" ?[$€£¥₹%] ?|(?<=\d)[ '’](?=\d{3})")
 
 
 def _grammar(decimal: str) -> re.Pattern[str]:
@@ -31,10 +31,10 @@ def is_missing(cell: str) -> bool:
 
 def parse(cell: str, decimal: str) -> float | None:
     """The number in a cell; `None` if it holds none."""
-    bare = _DECORATION.sub("", tidy(cell).replace("−", "-"))
+    bare = re.sub(r"^\((.*)\)$", r"-\1", _DECORATION.sub("", tidy(cell).replace("−", "-")))
     if not _GRAMMARS[decimal].fullmatch(bare):
         return None
-    return float(bare.replace("," if decimal == "." else ".", "").replace(decimal, "."))
+    return float(bare.replace("," if decimal == "." else ".", "").replace(decimal, ".")) / (100 if "%" in cell else 1)
 
 
 def decimal_mark(cells: Iterable[str], separator: str) -> str:
@@ -43,7 +43,9 @@ def decimal_mark(cells: Iterable[str], separator: str) -> str:
     points, commas = ((votes[own].notna() & votes[other].isna()).sum() for own, other in (".,", ",."))
     if points or commas:
         return "," if commas > points else "."
-    doubtful = votes.dropna().loc[lambda both: both["cell"].str.contains(","), "cell"] if len(votes) else []
-    if len(doubtful) and separator not in ",;":
-        raise ValueError(f"the comma in {next(iter(doubtful))!r} could mark decimals or thousands")
-    return "," if len(doubtful) and separator == ";" else "."
+    doubtful = {mark: cell for cell in votes.dropna()["cell"] for mark in ".," if mark in cell}
+    # Semicolons go with decimal commas, and the other separators with points.
+    usual, other = ",." if separator == ";" else ".,"
+    if other in doubtful and separator != ",":
+        raise ValueError(f"the {other!r} in {doubtful[other]!r} could mark decimals or thousands")
+    return usual if usual in doubtful else "."

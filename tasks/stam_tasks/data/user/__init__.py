@@ -1,0 +1,1 @@
+"""Reading and encoding a user's own data file."""
