@@ -24,6 +24,8 @@ class Contestant(NamedTuple):
     """Likewise, but `total_steps` is `None` on a stream, which has no end."""
     evaluated: Callable[[PyTree, PyTree], PyTree] | None = None
     """From the state and the parameters to those to score, if they differ."""
+    shardable: bool = True
+    """Whether its runs may be spread over devices by `shard_map`."""
     code: str = ""
     """A line that builds it, with `{rate}`, `{steps}` and `{warm_up}` to fill in."""
     identity: str | None = None

@@ -62,7 +62,7 @@ OPTIMIZERS: dict[str, Contestant] = {
     "sps": _plain("SPS", "stam.sps"),
     "sps_loose": _plain("SPS, bound −2", "stam.sps", lower_bound=-2.0),
     "ngn": _plain("NGN", "stam.ngn"),
-    "spp": _plain("SPP", "stam.spp")._replace(calls_loss=True),
+    "spp": _plain("SPP", "stam.spp")._replace(calls_loss=True, shardable=False),
     **RIVALS,
     **AUTO_VARIANTS,
 }

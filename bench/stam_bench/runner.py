@@ -24,6 +24,16 @@ from stam_bench.runs import Outcome, Run, worst_score
 from stam_tasks.task import Task
 
 
+class _Skeleton(NamedTuple):
+    """A task without its arrays, in a form that can key a cache whatever containers it holds."""
+
+    structure: Any
+    leaves: tuple[Any, ...]
+
+    def filled(self, arrays: Task) -> Task:
+        return eqx.combine(arrays, self.structure.unflatten(self.leaves))
+
+
 class _TaskPrograms(NamedTuple):
     gradient: Callable[..., Any]
     evaluate: Callable[..., Any]
@@ -36,23 +46,23 @@ class _OptimizerPrograms(NamedTuple):
 
 
 @functools.lru_cache(maxsize=32)
-def _task_programs(skeleton: Task, lanes: Lanes) -> _TaskPrograms:
+def _task_programs(skeleton: _Skeleton, lanes: Lanes) -> _TaskPrograms:
     """Compiled for a task without its arrays, which are arguments rather than constants."""
 
     def gradient(arrays: Task, step: Array, model: PyTree, data: PyTree) -> tuple[Array, PyTree]:
-        task = eqx.combine(arrays, skeleton)
+        task = skeleton.filled(arrays)
         loss, grads = jax.value_and_grad(task.loss)(model, task.batch(data, step))
         return loss, task.disturb(grads, data, step)
 
     def evaluate(arrays: Task, part: Array, model: PyTree, data: PyTree) -> dict[str, Array]:
-        return eqx.combine(arrays, skeleton).evaluate(model, data, part)
+        return skeleton.filled(arrays).evaluate(model, data, part)
 
     return _TaskPrograms(*(jax.jit(lanes.map(program, (None, None, 0, 0))) for program in (gradient, evaluate)))
 
 
 @functools.lru_cache(maxsize=64)
 def _optimizer_programs(
-    contestant: Contestant, lanes: Lanes, length: tuple[tuple[str, int | None], ...], skeleton: Task | None
+    contestant: Contestant, lanes: Lanes, length: tuple[tuple[str, int | None], ...], skeleton: _Skeleton | None
 ) -> _OptimizerPrograms:
     build = functools.partial(contestant.build, **dict(length))
 
@@ -70,7 +80,7 @@ def _optimizer_programs(
     ) -> tuple[PyTree, PyTree, dict[str, Array]]:
         extra: dict[str, Any] = {"value": loss}
         if skeleton is not None:
-            task = eqx.combine(shared[0], skeleton)
+            task = skeleton.filled(shared[0])
             batch = task.batch(data, shared[1])
             extra |= {"grad": grads, "value_fn": lambda params: task.loss(params, batch)}
         updates, state = optax.with_extra_args_support(build(**setting)).update(grads, state, model, **extra)
@@ -103,7 +113,8 @@ class _Latest(threading.local):
     def prepare(self, task: Task) -> None:
         if task is self.task:
             return
-        arrays, self.skeleton = eqx.partition(task, eqx.is_array)
+        arrays, rest = eqx.partition(task, eqx.is_array)
+        self.skeleton = _Skeleton(jax.tree.structure(rest), tuple(jax.tree.leaves(rest)))
         self.arrays = functools.lru_cache(maxsize=2)(lambda lanes: lanes.share(arrays))
         # Not under `jit`: random draws compile slowly, and this way tasks share them.
         self.start = functools.lru_cache(maxsize=MOST_LANES)(

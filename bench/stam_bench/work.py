@@ -42,6 +42,7 @@ def pieces(execute: Execute, task: Any, contestant: Contestant, runs: Iterable[R
     alike: dict[Any, list[Run]] = defaultdict(list)
     for run in runs:
         alike[run.seed, *contestant.setting(run).items()].append(run)
+    lanes = lanes if contestant.shardable else Lanes(lanes.per_device)
     groups, piece = iter(alike.values()), functools.partial(Piece, execute, task, contestant)
     while chunk := list(itertools.islice(groups, lanes.per_device * lanes.devices)):
         yield piece(lanes if len(chunk) > lanes.per_device else Lanes(lanes.per_device), chunk)

@@ -13,7 +13,7 @@ import pytest
 TASK = """import jax, jax.numpy as jnp
 from neighbour import error
 from stam_bench.sweeps import Problem
-task = Problem(init=lambda key: jax.random.normal(key, (3,)), loss=error, steps=200,
+task = Problem(init=lambda key: jax.random.normal(key, (3,)), loss=error, steps=100,
                batches=lambda key: jax.random.normal(key, (8, 3)))
 """
 

@@ -6,6 +6,7 @@ import pytest
 
 import stam
 from stam_bench import results
+from stam_bench.contestant import Contestant
 from stam_bench.errors import BenchError
 from stam_bench.experiments import EXPERIMENTS
 from stam_bench.experiments.experiment import Inputs
@@ -96,9 +97,9 @@ def test_a_damaged_table_gets_the_place_and_the_cause(table, old, new, message):
 
 def test_a_changed_optimizer_is_refused(table):
     with Store.open(table.parent, protocol(PHASE, False)) as store:
-        store.record_optimizer("stam", stam.stam)
+        store.record_optimizer("stam", Contestant("", stam.stam))
     with pytest.raises(BenchError, match=r"b1 is 0\.9"), Store.open(table.parent, protocol(PHASE, False)) as store:
-        store.record_optimizer("stam", functools.partial(stam.stam, b1=0.1))
+        store.record_optimizer("stam", Contestant("", functools.partial(stam.stam, b1=0.1)))
 
 
 def test_a_column_of_the_users_survives_more_runs(table, invent):
