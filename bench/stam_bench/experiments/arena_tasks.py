@@ -119,7 +119,7 @@ class Entry(NamedTuple):
     steps: int
     stream: bool = False
     set_aside: bool = False
-    """Whether it was kept from `stam_auto` until the design was fixed."""
+    """Whether it is kept out of the choice of `stam_auto`'s constants."""
 
 
 TASKS = {
