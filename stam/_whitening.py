@@ -129,8 +129,8 @@ def whiten(
     factors = _refreshed_if(due, jax.lax.stop_gradient(state.factors), jax.lax.stop_gradient(b2**count))
     decay = jax.lax.stop_gradient(warm_decay(b2, count))
     results = [
-        _whiten_matrices(layout.to_matrices(gradient), *sides, jnp.asarray(decay, real_dtype(gradient)))
-        for gradient, layout, sides in zip(gradients, layouts, factors, strict=True)
+        _whiten_matrices(layout.to_matrices(gradient), rows, columns, jnp.asarray(decay, real_dtype(gradient)))
+        for gradient, layout, (rows, columns) in zip(gradients, layouts, factors, strict=True)
     ]
     whitened = [layout.to_leaf(matrices) for layout, (matrices, _) in zip(layouts, results, strict=True)]
     factors = tuple(sides for _, sides in results)

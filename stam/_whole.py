@@ -54,8 +54,8 @@ def on_whole_tensors(
             specs = jax.tree.map(lambda sharding: sharding.spec, shardings)
             mesh = next(sharding.mesh for sharding in jax.tree.leaves(shardings) if sharding.mesh.explicit_axes)
             with jax.sharding.use_abstract_mesh(mesh):
-                step = jax.sharding.auto_axes(step, axes=tuple(explicit), out_sharding=specs)
-                return step(updates, state, params, value)
+                automatic: Any = jax.sharding.auto_axes(step, axes=tuple(explicit), out_sharding=specs)
+                return automatic(updates, state, params, value)
         return step(updates, state, params, value)
 
     return optax.GradientTransformationExtraArgs(init, update)

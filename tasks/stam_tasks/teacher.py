@@ -67,8 +67,8 @@ class Likelihood(Supervised):
         return jnp.mean(log_deviation + error * jnp.exp(-2 * log_deviation) / 2)
 
     def evaluate(self, model: PyTree, data: PyTree, part: Step) -> dict[str, Scalar]:
-        noise = self.examples.noise
-        return {"final_loss": self.loss(model, self.split(data).test, noise**2) - jnp.log(noise) - 0.5}
+        noise, split = self.examples.noise, self.split(data)
+        return {"final_loss": self.loss(model, split.test or split.train, noise**2) - jnp.log(noise) - 0.5}
 
 
 class Tracking(Task):

@@ -94,8 +94,9 @@ SHAPES = {
 def test_the_state_is_bounded_whatever_the_shapes(shapes):
     params = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes]
     full, light = (jax.eval_shape(stam.stam_auto(light=light).init, params) for light in (False, True))
-    assert optax.tree.size(full) <= 6 * optax.tree.size(params)
-    assert optax.tree.size(light) <= 2.1 * optax.tree.size(params)
+    size, full_size, light_size = (sum(leaf.size for leaf in jax.tree.leaves(tree)) for tree in (params, full, light))
+    assert full_size <= 6 * size
+    assert light_size <= 2.1 * size
 
 
 def test_whitening_alone_removes_correlations_on_both_sides():
