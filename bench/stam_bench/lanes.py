@@ -28,7 +28,7 @@ class Lanes(NamedTuple):
 
     def map(self, function: Callable[..., Any], axes: tuple[int | None, ...]) -> Callable[..., Any]:
         """`function` in every lane. Arguments whose axis is `None` are shared."""
-        mapped = jax.vmap(function, axes, axis_size=self.per_device)
+        mapped = _alone(function, axes) if self.per_device == 1 else jax.vmap(function, axes, axis_size=self.per_device)
         if self.devices == 1:
             return mapped
         specs = tuple(PartitionSpec() if axis is None else PartitionSpec(_AXIS) for axis in axes)
@@ -48,6 +48,19 @@ class Lanes(NamedTuple):
     @property
     def _mesh(self) -> Mesh:
         return Mesh(np.array(jax.local_devices()[: self.devices]), (_AXIS,))
+
+
+def _alone(function: Callable[..., Any], axes: tuple[int | None, ...]) -> Callable[..., Any]:
+    """`vmap` over a single lane, without its cost: it would compute both sides of every branch."""
+
+    def mapped(*arguments: PyTree) -> PyTree:
+        own = (
+            argument if axis is None else jax.tree.map(lambda leaf: leaf[0], argument)
+            for argument, axis in zip(arguments, axes, strict=True)
+        )
+        return jax.tree.map(lambda leaf: jnp.expand_dims(leaf, 0), function(*own))
+
+    return mapped
 
 
 def lanes_that_pay(task: Task) -> int:

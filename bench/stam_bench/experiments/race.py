@@ -16,7 +16,7 @@ from stam_tasks.language import Text
 from stam_tasks.task import Architecture, Task
 
 WHOLE, _STEPS = "whole", 400
-_SHARES = {WHOLE: 1.0, "half": 0.5, "third": 1 / 3}
+_SHARES = {WHOLE: 1.0, "three-quarters": 0.75, "three-fifths": 0.6, "half": 0.5}
 _FIRST_RATE = 3e-3
 
 
@@ -67,7 +67,7 @@ RACE = Experiment(
     "race",
     "Time to tuned AdamW's loss on a character transformer",
     "download, 1 MB",
-    "15 min",
+    "8 min",
     {variant: partial(_task, share) for variant, share in _SHARES.items()},
     ("adamw_cosine", "stam_auto"),
     grid={},
