@@ -67,7 +67,7 @@ RACE = Experiment(
     "race",
     "Time to tuned AdamW's loss on a character transformer",
     "download, 1 MB",
-    "8 min",
+    "9 min",
     {variant: partial(_task, share) for variant, share in _SHARES.items()},
     ("adamw_cosine", "stam_auto"),
     grid={},
