@@ -11,11 +11,11 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, PyTree
 
 from stam import _arguments
-from stam._descent import StepSizeState, add_decay
+from stam._descent import StepSizeState
 from stam._evidence import evidence_and_scales
 from stam._loss import checked_loss
 from stam._momentum import fold_in, gradients_and_momenta, zero_momentum
-from stam._precision import in_working_precision, real_dtype
+from stam._precision import in_working_precision, real_dtype, widen
 from stam._rate_search import LIGHT_RULE, AutoRule, Clock, RateState, first_rate_state, search_rate
 from stam._rules import nesterov_mean
 from stam._sampling import blank_sample
@@ -97,7 +97,7 @@ def stam_auto(
     if not isinstance(rule, AutoRule):
         raise TypeError(f"rule must be a stam.AutoRule, got {rule!r}.")
     whitening = scale_by_whitening(longest_side=longest_side, stacked_axes=stacked_axes)
-    decay = add_decay(_arguments.non_negative_or_schedule("weight_decay", weight_decay), mask)
+    decay = optax.add_decayed_weights(_arguments.non_negative_or_schedule("weight_decay", weight_decay), mask)
 
     def init(params: PyTree) -> AutoState:
         stacked, dtype = stacked_axes_per_tensor(stacked_axes, params), real_dtype(params)
@@ -111,6 +111,7 @@ def stam_auto(
         stacked = stacked_axes_per_tensor(stacked_axes, state.momentum.mu)
         tensors = Tensors(state.momentum.mu, stacked)
         gradients, momenta = gradients_and_momenta(tensors, updates, state.momentum.mu)
+        gradients, momenta = list(map(widen, gradients)), list(map(widen, momenta))
         whitened, whitening_state = whiten(gradients, state.whitening, B2, REFRESH_EVERY, stacked)
         directions, momentum_state = _average(tensors, whitened, state.momentum, beta)
 

@@ -1,13 +1,17 @@
 """From a direction to a step: AdamW's decoupled decay and learning rate."""
 
+import functools
 from typing import Any, NamedTuple
 
+import equinox as eqx
+import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import PyTree
 
 from stam import _arguments
-from stam._precision import in_working_precision, real_dtype
+from stam._precision import real_dtype, rounded_once
+from stam._stacking import resolved
 
 
 class StepSizeState(NamedTuple):
@@ -18,31 +22,71 @@ class StepSizeState(NamedTuple):
 
 
 def descend(
-    direction: optax.GradientTransformation,
+    make_direction: eqx.Partial,
     learning_rate: optax.ScalarOrSchedule,
     weight_decay: optax.ScalarOrSchedule,
     mask: Any,
 ) -> optax.GradientTransformationExtraArgs:
-    """θ ← θ − α·(direction + weight_decay·θ), with a state of three parts like `optax.adamw`'s."""
-    rate = scale_by_recorded_rate(_arguments.non_negative_or_schedule("learning_rate", learning_rate))
-    decay = add_decay(_arguments.non_negative_or_schedule("weight_decay", weight_decay), mask)
-    return in_working_precision(optax.chain(direction, decay, rate))
+    """θ ← θ − α·(direction + weight_decay·θ), with a state of three parts like `optax.adamw`'s.
+
+    The whole update is one compiled program, so a caller without `jit` makes one pass over memory too. The
+    direction comes as a recipe, so that the program outlives an optimizer that is rebuilt at every step.
+    """
+    learning_rate = _arguments.non_negative_or_schedule("learning_rate", learning_rate)
+    weight_decay = _arguments.non_negative_or_schedule("weight_decay", weight_decay)
+    decays = not _arguments.is_zero(weight_decay)
+    arrays, rest = eqx.partition(make_direction, eqx.is_array)
+
+    def update(updates: PyTree, state: PyTree, params: PyTree = None, **_: Any) -> tuple[PyTree, PyTree]:
+        _check_params(params, weight_decay)
+        # The user's functions run out here, where a caller without `jit` may branch on values.
+        flags = jax.tree.map(lambda flag: flag if callable(flag) else bool(flag), resolved(mask, updates))
+        leaves, structure = jax.tree.flatten((rest, flags))
+        recipe = _Recipe(structure, tuple(leaves), callable(learning_rate), callable(weight_decay))
+        rate, decay = _now(learning_rate, state[2]), _now(weight_decay, state[1]) if decays else None
+        return _update(recipe, arrays, rate, decay, updates, state, params)
+
+    init = _chain(make_direction(), learning_rate, weight_decay, mask).init
+    return optax.GradientTransformationExtraArgs(init, update)
 
 
-def add_decay(weight_decay: optax.ScalarOrSchedule, mask: Any) -> optax.GradientTransformation:
-    decay = optax.add_decayed_weights(weight_decay, mask)
+class _Recipe(NamedTuple):
+    """What shapes the program: the direction's maker without its arrays, and the mask, flattened to be hashed."""
 
-    def update(updates: PyTree, state: PyTree, params: PyTree = None) -> tuple[PyTree, PyTree]:
-        if params is not None:
-            return decay.update(updates, state, params)
-        if _arguments.is_zero(weight_decay):
-            return updates, state
+    structure: Any
+    leaves: tuple[Any, ...]
+    scheduled_rate: bool
+    scheduled_decay: bool
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _update(
+    recipe: _Recipe, arrays: PyTree, rate: Any, decay: Any, updates: PyTree, state: PyTree, params: PyTree
+) -> tuple[PyTree, PyTree]:
+    rest, mask = recipe.structure.unflatten(recipe.leaves)
+    chain = _chain(
+        eqx.combine(arrays, rest)(),
+        (lambda _: rate) if recipe.scheduled_rate else rate,
+        (lambda _: decay) if recipe.scheduled_decay else 0.0 if decay is None else decay,
+        mask,
+    )
+    return rounded_once(chain).update(updates, state, params)
+
+
+def _chain(direction: optax.GradientTransformation, rate: Any, decay: Any, mask: Any) -> optax.GradientTransformation:
+    return optax.chain(direction, optax.add_decayed_weights(decay, mask), scale_by_recorded_rate(rate))
+
+
+def _now(value: optax.ScalarOrSchedule, state: PyTree) -> Any:
+    return value(jax.tree.leaves(state)[-1]) if callable(value) else value
+
+
+def _check_params(params: PyTree, weight_decay: optax.ScalarOrSchedule) -> None:
+    if params is None and not _arguments.is_zero(weight_decay):
         raise ValueError(
             f"weight_decay={weight_decay} needs params, got None: "
             "call update(grads, state, params), or set weight_decay=0."
         )
-
-    return optax.GradientTransformation(decay.init, update)
 
 
 def scale_by_recorded_rate(learning_rate: optax.ScalarOrSchedule) -> optax.GradientTransformation:

@@ -4,15 +4,17 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
-from stam._precision import is_trainable, real_dtype, widen, working_dtype
+from stam._precision import is_trainable, real_dtype, widen_apart
 from stam._stacking import axis_names_per_tensor
 from stam._tensors import named_axes, varying_axes
 
 
+@eqx.filter_jit
 def weighted_inner_product(left: PyTree, right: PyTree, weight: Array, like: Array, axis_name: Any) -> Array:
     """weight·Re⟨left, right⟩, in the dtype of the state's scalar `like`. The weight is applied first."""
     leaves, structure = jax.tree.flatten(left, is_leaf=lambda leaf: leaf is None)
@@ -23,15 +25,11 @@ def weighted_inner_product(left: PyTree, right: PyTree, weight: Array, like: Arr
     sums: dict[frozenset[Hashable], list[Array]] = defaultdict(list)
     for (a, b), own_weight, names in zip(pairs, weights, axis_names_per_tensor(axis_name, left), strict=True):
         if b is not None:
-            local = jnp.sum((_own(a).conj() * own_weight.astype(real_dtype(a)) * _own(b)).real)
+            (a,), (b,) = widen_apart(a, 1), widen_apart(b, 1)
+            local = jnp.sum((a.conj() * own_weight.astype(real_dtype(a)) * b).real)
             sums[_split_axes(local, like, named_axes(names))].append(local.astype(like.dtype))
     totals = [jax.lax.psum(jnp.sum(jnp.stack(parts)), tuple(sorted(axes, key=str))) for axes, parts in sums.items()]
     return sum(totals, jnp.zeros_like(like))
-
-
-def _own(leaf: Any) -> Array:
-    """A leaf in working precision, converted apart from its other uses."""
-    return widen(leaf if jnp.result_type(leaf) == working_dtype(leaf) else jax.lax.optimization_barrier(leaf))
 
 
 def _split_axes(local: Array, like: Array, named: frozenset[Hashable]) -> frozenset[Hashable]:

@@ -112,14 +112,16 @@ def model_based(
         scale = jnp.where(finite & ~jnp.isnan(decrease), step_scale(model, decrease, (loss - bound) / unit), 0)
         index = jnp.nan_to_num(unit * stability_index(model, decrease, scale))
 
-        # A product rather than a choice, so that a NaN gradient shows even in a step that is skipped.
-        def rescale(step: Any, leaf: Any) -> Any:
-            return narrow(widen(step) * scale.astype(real_dtype(step)), leaf)
-
         new_state = ModelBasedState(inner_state, scale, index, count_skipped(state.skipped_steps, scale == 0))
-        return map_gradients(rescale, steps, targets), new_state
+        return _rescaled(steps, scale, targets), new_state
 
     return optax.GradientTransformationExtraArgs(init, update)
+
+
+@jax.jit
+def _rescaled(steps: PyTree, scale: Array, like: PyTree) -> PyTree:
+    """A product rather than a choice, so that a NaN gradient shows even in a step that is skipped."""
+    return map_gradients(lambda step, leaf: narrow(widen(step) * scale.astype(real_dtype(step)), leaf), steps, like)
 
 
 def _unit(size: Array) -> Array:

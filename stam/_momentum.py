@@ -8,7 +8,7 @@ from jaxtyping import Array, PyTree
 
 from stam._precision import is_trainable, saturate, widen, working_dtype
 from stam._rules import running_product_correction, update_momentum
-from stam._tensors import PerTensor, Tensors
+from stam._tensors import PerTensor, Tensors, map_statistics
 
 
 def zero_momentum(params: PyTree, mu_dtype: Any) -> PyTree:
@@ -23,8 +23,8 @@ def zero_momentum(params: PyTree, mu_dtype: Any) -> PyTree:
 
 
 def gradients_and_momenta(tensors: Tensors, updates: PyTree, mu: PyTree) -> tuple[list[Array], list[Array]]:
-    """Both as flat lists in working precision. A `None` gradient counts as zero."""
-    momenta = [widen(momentum) for momentum in tensors.take(mu)]
+    """Both as flat lists. A `None` gradient counts as zero."""
+    momenta = tensors.take(mu)
     gradients = [
         jnp.zeros_like(momentum) if gradient is None else gradient
         for gradient, momentum in zip(tensors.take(updates), momenta, strict=True)
@@ -47,16 +47,25 @@ def advance_momentum(
     tensors: Tensors, mu: PyTree, gradients: list[Array], beta: PerTensor, product: PerTensor, nesterov: bool
 ) -> tuple[list[Array], PyTree, PerTensor]:
     """Fold gradients into the momentum; return the unbiased estimates, the new `mu` and the new product."""
-    product = jax.tree.map(jnp.multiply, product, beta)
-    estimates, momenta = [], []
-    for stored, gradient, b, bias in zip(
-        tensors.take(mu), gradients, tensors.spread(beta), tensors.spread(product), strict=True
-    ):
-        momentum, kept = fold_in(stored, gradient, b)
+
+    def weigh(beta: Array, product: Array) -> tuple[Array, ...]:
+        product *= beta
         if nesterov:
-            ahead = running_product_correction(momentum, bias * b)
-            estimates.append(update_momentum(ahead, running_product_correction(gradient, bias), b))
-        else:
-            estimates.append(running_product_correction(momentum, bias))
-        momenta.append(kept)
-    return estimates, tensors.put(momenta, mu), product
+            return (
+                product,
+                running_product_correction(beta, product * beta),
+                running_product_correction(1 - beta, product),
+            )
+        return product, running_product_correction(jnp.ones_like(beta), product)
+
+    product, *weights = map_statistics(weigh, beta, product)
+    results = list(map(_estimate_and_momentum, tensors.take(mu), gradients, *map(tensors.spread, (beta, *weights))))
+    return [estimate for estimate, _ in results], tensors.put([kept for _, kept in results], mu), product
+
+
+@jax.jit
+def _estimate_and_momentum(
+    stored: Array, gradient: Array, beta: Array, of_momentum: Array, of_gradient: Array | None = None
+) -> tuple[Array, Array]:
+    momentum, kept = fold_in(stored, gradient, beta)
+    return momentum * of_momentum if of_gradient is None else momentum * of_momentum + gradient * of_gradient, kept

@@ -32,6 +32,14 @@ def widen(leaf: Any) -> Array:
     return jnp.zeros(np.shape(leaf), jnp.float32)
 
 
+def widen_apart(leaf: Any, count: int) -> list[Array]:
+    """`widen`, once for each of `count` sums: XLA stores a conversion in full if anything else uses it."""
+    copies = [leaf] * count
+    return list(
+        map(widen, copies if jnp.result_type(leaf) == working_dtype(leaf) else jax.lax.optimization_barrier(copies))
+    )
+
+
 def inexact_gradient(gradient: Any, like: Any) -> Any:
     """An integer gradient of a trainable leaf is a number like any other."""
     if is_trainable(like) and jnp.issubdtype(jnp.result_type(gradient), jnp.integer):
@@ -83,18 +91,28 @@ def map_gradients(function: Any, gradients: PyTree, *rest: PyTree) -> PyTree:
     )
 
 
-def in_working_precision(inner: optax.GradientTransformation) -> optax.GradientTransformationExtraArgs:
-    """Run `inner` in float32 or wider, and round its update once, to the parameters' dtype.
+def rounded_once(inner: optax.GradientTransformation) -> optax.GradientTransformationExtraArgs:
+    """Give `inner` parameters of float32 or wider, and round its update once, to their own dtype.
 
-    Leaves that are passed over get a zero update, whatever `inner` made of them.
+    Without parameters, the gradients stand in for them. Leaves that are passed over get a zero update, whatever
+    `inner` made of them.
     """
     inner = optax.with_extra_args_support(inner)
 
     def update(updates: PyTree, state: PyTree, params: PyTree = None, **extra_args: Any) -> tuple[PyTree, PyTree]:
-        wide_params = None if params is None else map_gradients(lambda _, p: widen(p), updates, params)
         like = updates if params is None else params
-        gradients = map_gradients(widen, map_gradients(inexact_gradient, updates, like))
-        steps, state = inner.update(gradients, state, wide_params, **extra_args)
+        wide_params = map_gradients(lambda _, p: widen(p), updates, like)
+        steps, state = inner.update(map_gradients(inexact_gradient, updates, like), state, wide_params, **extra_args)
         return map_gradients(narrow, steps, like), state
 
     return optax.GradientTransformationExtraArgs(inner.init, update)
+
+
+def in_working_precision(inner: optax.GradientTransformation) -> optax.GradientTransformationExtraArgs:
+    """`rounded_once`, with the gradients widened too."""
+    inner = optax.with_extra_args_support(inner)
+
+    def update(updates: PyTree, state: PyTree, params: PyTree = None, **extra_args: Any) -> tuple[PyTree, PyTree]:
+        return inner.update(map_gradients(widen, updates), state, params, **extra_args)
+
+    return rounded_once(optax.GradientTransformationExtraArgs(inner.init, update))

@@ -34,14 +34,16 @@ def axis_names_per_tensor(option: Any, tree: PyTree) -> list[Any]:
     return [choice for choice, _, _ in _per_tensor("axis_name", option, tree, _is_names)]
 
 
+def resolved(option: Any, tree: PyTree) -> Any:
+    """An Equinox module can be both callable and a tree of choices; only a callable leaf is a function."""
+    return option(tree) if callable(option) and jax.tree_util.all_leaves([option]) else option
+
+
 def _per_tensor(name: str, option: Any, tree: PyTree, is_choice: Callable[[Any], bool]) -> list[tuple[Any, Any, str]]:
     """Each trainable leaf's choice, with the leaf and its path, from a prefix of `tree` or a function."""
     if not jax.tree.leaves(tree):  # as under `optax.tree_map_params`, whose placeholder matches no option
         return []
-    # An Equinox module can be both callable and a tree of choices; only a callable leaf is a function.
-    if callable(option) and jax.tree_util.all_leaves([option]):
-        option = option(tree)
-    choices, structure = jax.tree_util.tree_flatten_with_path(option, is_leaf=is_choice)
+    choices, structure = jax.tree_util.tree_flatten_with_path(resolved(option, tree), is_leaf=is_choice)
     try:
         subtrees = structure.flatten_up_to(tree)
     except ValueError as error:

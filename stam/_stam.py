@@ -8,18 +8,20 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
-from jaxtyping import PyTree
+from jaxtyping import Array, PyTree
 
 from stam import _arguments
 from stam._descent import descend
 from stam._momentum import advance_momentum, gradients_and_momenta, zero_momentum
 from stam._precision import (
-    in_working_precision,
+    map_gradients,
     real_dtype,
     root,
+    rounded_once,
     saturate,
     square_ceiling,
     squared_magnitude,
+    widen,
 )
 from stam._rules import adaptive_beta, moving_average, residual, variance_proxy
 from stam._stacking import Axes, stacked_axes_per_tensor
@@ -93,7 +95,7 @@ def scale_by_stam(
         state = _arguments.own_state(state, ScaleByStamState)
         return _step(updates, state, settings, stacked_axes_per_tensor(stacked_axes, state.mu))
 
-    return in_working_precision(optax.GradientTransformation(init, update))
+    return rounded_once(optax.GradientTransformation(init, update))
 
 
 # Compiled as a whole, so that a caller without `jit` pays one dispatch rather than dozens per leaf.
@@ -105,10 +107,9 @@ def _step(
     gradients, momenta = gradients_and_momenta(tensors, updates, state.mu)
     count = optax.safe_increment(state.count)
 
-    # |g − m| is written as |m − g| so that each sum has a residual of its own, which XLA fuses into it.
-    # A shared one is stored in full, and that doubles the step's time.
-    mean_square = tensors.mean([squared_magnitude(r) for r in map(residual, gradients, momenta)], state.variance)
-    mean_abs = tensors.mean([jnp.abs(r) for r in map(residual, momenta, gradients)], state.tau)
+    mean_square, mean_abs = tensors.means(
+        (_squared_residual, _absolute_residual), gradients, momenta, like=(state.variance, state.tau)
+    )
 
     def adapt(variance: Any, tau: Any, mean_square: Any, mean_abs: Any, ceiling: Any) -> tuple[Any, ...]:
         ratio, variance, tau = variance_proxy(
@@ -124,21 +125,36 @@ def _step(
     ceiling = tensors.mean_square_ceiling(state.variance)
     beta1, variance, tau = map_statistics(adapt, state.variance, state.tau, mean_square, mean_abs, ceiling)
 
-    gradients = [saturate(g, math.sqrt(square_ceiling(real_dtype(g)))) for g in gradients]
+    gradients = list(map(_squarable, gradients))
     estimates, mu, product = advance_momentum(
         tensors, state.mu, gradients, beta1, state.beta1_product, settings.nesterov
     )
-    squares = [
-        moving_average(square, squared_magnitude(gradient), settings.b2)
-        for square, gradient in zip(tensors.take(state.nu), gradients, strict=True)
-    ]
     filled = 1 - settings.b2**count
-    directions = [
-        estimate / (root(square / filled + settings.eps_root) + settings.eps)
-        for estimate, square in zip(estimates, squares, strict=True)
-    ]
+
+    @jax.jit
+    def normalise(estimate: Array, gradient: Array, square: Array) -> tuple[Array, Array]:
+        square = moving_average(square, squared_magnitude(gradient), settings.b2)
+        return estimate / (root(square / filled + settings.eps_root) + settings.eps), square
+
+    results = list(map(normalise, estimates, gradients, tensors.take(state.nu)))
+    directions, squares = [direction for direction, _ in results], [square for _, square in results]
     new_state = ScaleByStamState(count, mu, tensors.put(squares, state.nu), variance, tau, beta1, product)
-    return tensors.put(directions, updates), optax.tree.cast_like(new_state, state)
+    return tensors.put(directions, map_gradients(widen, updates)), optax.tree.cast_like(new_state, state)
+
+
+def _squared_residual(gradient: Array, momentum: Array) -> Array:
+    return squared_magnitude(residual(gradient, momentum))
+
+
+def _absolute_residual(gradient: Array, momentum: Array) -> Array:
+    # Reversed, so that each sum has a residual of its own, which XLA fuses into it.
+    # A shared one is stored in full, and that doubles the step's time.
+    return jnp.abs(residual(momentum, gradient))
+
+
+@jax.jit
+def _squarable(gradient: Array) -> Array:
+    return saturate(widen(gradient), math.sqrt(square_ceiling(real_dtype(gradient))))
 
 
 def stam(
@@ -196,13 +212,14 @@ def stam(
         >>> print(optax.apply_updates(params, updates).round(2))
         [ 0.9 -1.9]
     """
-    direction = scale_by_stam(
+    direction = eqx.Partial(
+        scale_by_stam,
         b1,
         b2,
         eps,
         eps_root,
         mu_dtype,
-        nesterov=nesterov,
+        nesterov=_arguments.switch("nesterov", nesterov),
         adapt_strength=adapt_strength,
         tau_decay=tau_decay,
         variance_decay=variance_decay,

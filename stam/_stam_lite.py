@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
@@ -11,7 +12,16 @@ from jaxtyping import PyTree
 from stam import _arguments
 from stam._descent import descend
 from stam._momentum import advance_momentum, gradients_and_momenta, zero_momentum
-from stam._precision import in_working_precision, real_dtype, root, saturate, squared_magnitude, working_dtype
+from stam._precision import (
+    map_gradients,
+    real_dtype,
+    root,
+    rounded_once,
+    saturate,
+    squared_magnitude,
+    widen,
+    working_dtype,
+)
 from stam._rules import adaptive_beta, moment_proxy, moving_average
 from stam._stacking import Axes, stacked_axes_per_tensor
 from stam._tensors import AxisName, PerTensor, Tensors, map_statistics
@@ -79,7 +89,7 @@ def scale_by_stam_lite(
         state = _arguments.own_state(state, ScaleByStamLiteState)
         return _step(updates, state, settings, stacked_axes_per_tensor(stacked_axes, state.mu))
 
-    return in_working_precision(optax.GradientTransformation(init, update))
+    return rounded_once(optax.GradientTransformation(init, update))
 
 
 @eqx.filter_jit
@@ -108,17 +118,16 @@ def _step(
         state.mean,
         state.mean_square,
         state.beta1,
-        tensors.mean(gradients, state.mean),
-        tensors.mean([squared_magnitude(gradient) for gradient in gradients], state.mean_square),
+        *tensors.means((jnp.positive, squared_magnitude), gradients, like=(state.mean, state.mean_square)),
         tensors.mean_square_ceiling(state.mean_square),
     )
-    gradients = list(map(saturate, gradients, tensors.spread(limit)))
+    gradients = list(map(jax.jit(saturate), map(widen, gradients), tensors.spread(limit)))
     estimates, mu, product = advance_momentum(
         tensors, state.mu, gradients, beta1, state.beta1_product, settings.nesterov
     )
     directions = [estimate * factor for estimate, factor in zip(estimates, tensors.spread(scale), strict=True)]
     new_state = ScaleByStamLiteState(count, mu, mean, mean_square, beta1, product)
-    return tensors.put(directions, updates), optax.tree.cast_like(new_state, state)
+    return tensors.put(directions, map_gradients(widen, updates)), optax.tree.cast_like(new_state, state)
 
 
 def stam_lite(
@@ -159,13 +168,14 @@ def stam_lite(
         >>> print(updates.round(2))
         [-0.02  0.14]
     """
-    direction = scale_by_stam_lite(
+    direction = eqx.Partial(
+        scale_by_stam_lite,
         b1,
         b2,
         eps,
         eps_root,
         mu_dtype,
-        nesterov=nesterov,
+        nesterov=_arguments.switch("nesterov", nesterov),
         adapt_strength=adapt_strength,
         refresh_every=refresh_every,
         stacked_axes=stacked_axes,

@@ -3,6 +3,8 @@
 The scalars of all ordinary tensors share one vector. Their algebra then compiles once rather than once
 per leaf, and no tool mistakes them for parameters that it should shard. A stacked leaf has an array of
 its own, shaped and sharded like its stacked axes.
+
+Work on a single leaf is jitted here and in the optimizers, so that leaves of one shape are traced once.
 """
 
 import functools
@@ -15,13 +17,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from stam._precision import is_trainable, real_dtype, square_ceiling
+from stam._precision import is_trainable, real_dtype, square_ceiling, widen_apart
 from stam._stacking import Axes, axis_names_per_tensor
 
 # The shared vector alone or, if leaves are stacked, `{"pooled": vector, "<tensor's position>": array}`.
 PerTensor = Any
 # `None`, a mapped axis's name or a tuple of names; or a tree of those, like the parameters.
 AxisName = Any
+Term = Callable[..., Array]
 _POOLED = "pooled"
 
 
@@ -42,21 +45,29 @@ def named_axes(axis_name: AxisName) -> frozenset[Hashable]:
     return frozenset(jax.tree.leaves(axis_name))
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _opaque_range(length: int) -> list[Array]:
-    """Indices that XLA cannot fold into its kernels, so that leaves of one shape share a compiled kernel.
+@jax.jit
+def _opaque_zero() -> Array:
+    """A barrier alone would not hide it: XLA may drop that before it fuses. It keeps a branch."""
+    return jax.lax.cond(jax.lax.optimization_barrier(True), lambda: np.uint32(0), lambda: np.uint32(1))
 
-    A barrier alone is not enough: XLA may drop it before it fuses. It keeps a branch.
-    """
-    indices = [np.uint32(index) for index in range(length)]
-    return jax.lax.cond(jax.lax.optimization_barrier(True), lambda: indices, lambda: indices[:1] * length)
+
+@jax.jit
+def _entry(vector: Array, slots: Array, zero: Array) -> Array:
+    """`vector[slots[0]]`, by an index that XLA cannot fold in, so that leaves of one shape share a compiled kernel."""
+    slot = jax.lax.dynamic_index_in_dim(slots, zero, keepdims=False)
+    return jax.lax.dynamic_index_in_dim(vector, slot, axis=-1, keepdims=False)
 
 
 def _split(statistic: PerTensor, count: int) -> list[Array]:
-    blocks = _blocks(statistic)
-    slots = _opaque_range(blocks[_POOLED].shape[-1])
-    pooled = (jax.lax.dynamic_index_in_dim(blocks[_POOLED], slot, axis=-1, keepdims=False) for slot in slots)
+    blocks, zero = _blocks(statistic), _opaque_zero()
+    pooled = (_entry(blocks[_POOLED], np.uint32([slot, count]), zero) for slot in range(count))
     return [blocks[str(position)] if str(position) in blocks else next(pooled) for position in range(count)]
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _sums(terms: tuple[Term, ...], axes: Axes, *leaves: Array) -> list[Array]:
+    copies = zip(*(widen_apart(leaf, len(terms)) for leaf in leaves), strict=True)
+    return [jnp.sum(term(*own), axes) for term, own in zip(terms, copies, strict=True)]
 
 
 def map_statistics(function: Callable[..., tuple[Array, ...]], *statistics: PerTensor) -> tuple[PerTensor, ...]:
@@ -120,24 +131,10 @@ class Tensors:
             blocks[str(position)] = jnp.full_like(jnp.sum(leaf, self._reduced[position]), value, dtype)
         return _from_blocks(blocks)
 
-    def mean(self, arrays: Sequence[Array], like: PerTensor) -> PerTensor:
-        """The mean over each whole tensor, across devices too, to be folded into the statistic `like`."""
-        stored = _blocks(like)
-        sums = [jnp.sum(array, axes) for array, axes in zip(arrays, self._reduced, strict=True)]
-        blocks = self._gather(sums, lambda pooled: jnp.stack(pooled) if pooled else jnp.zeros(1))
-        if jax.tree.map(jnp.shape, blocks) != jax.tree.map(jnp.shape, stored):
-            raise ValueError(
-                f"The state holds statistics of shapes {jax.tree.map(jnp.shape, stored)}, but these "
-                f"gradients need {jax.tree.map(jnp.shape, blocks)}. Use the stacked_axes that made the state "
-                "and, under shard_map, split a stacked leaf's statistics as its stacked axes are split."
-            )
-        sizes = self._constant(self._sizes, like)
-        return _from_blocks(
-            {
-                name: self._across_devices(block.astype(stored[name].dtype) / sizes[name], stored[name], name)
-                for name, block in blocks.items()
-            }
-        )
+    def means(self, terms: tuple[Term, ...], *operands: list[Array], like: Sequence[PerTensor]) -> list[PerTensor]:
+        """The mean of each term over each whole tensor, across devices too, to be folded into a statistic of `like`."""
+        sums = [_sums(terms, axes, *leaves) for axes, *leaves in zip(self._reduced, *operands, strict=True)]
+        return [self._mean([own[index] for own in sums], statistic) for index, statistic in enumerate(like)]
 
     def mean_square_ceiling(self, like: PerTensor) -> PerTensor:
         """The largest mean square that each tensor can sum without overflow."""
@@ -155,6 +152,23 @@ class Tensors:
             (jnp.expand_dims(value, reduced) if stacked else value).astype(real_dtype(leaf))
             for value, leaf, stacked, reduced in zip(values, self._leaves, self._stacked, self._reduced, strict=True)
         ]
+
+    def _mean(self, sums: list[Array], like: PerTensor) -> PerTensor:
+        stored = _blocks(like)
+        blocks = self._gather(sums, lambda pooled: jnp.stack(pooled) if pooled else jnp.zeros(1))
+        if jax.tree.map(jnp.shape, blocks) != jax.tree.map(jnp.shape, stored):
+            raise ValueError(
+                f"The state holds statistics of shapes {jax.tree.map(jnp.shape, stored)}, but these "
+                f"gradients need {jax.tree.map(jnp.shape, blocks)}. Use the stacked_axes that made the state "
+                "and, under shard_map, split a stacked leaf's statistics as its stacked axes are split."
+            )
+        sizes = self._constant(self._sizes, like)
+        return _from_blocks(
+            {
+                name: self._across_devices(block.astype(stored[name].dtype) / sizes[name], stored[name], name)
+                for name, block in blocks.items()
+            }
+        )
 
     def _pooled_length(self) -> int:
         return max(self._stacked.count(()), 1)  # never empty, since Orbax cannot save an empty array

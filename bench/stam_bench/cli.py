@@ -125,7 +125,10 @@ def speed(
     dtypes: Annotated[str, typer.Option(help="float32, bfloat16 or both.")] = "float32",
     optimizers: Annotated[
         str | None,
-        typer.Option(help="Also model_based, spp, stam_auto, stam_auto_light.", show_default="stam,stam_lite,sps,ngn"),
+        typer.Option(
+            help="Also model_based, spp, stam_auto, stam_auto_light, adamw_one_sum, adamw_two_sums.",
+            show_default="stam,stam_lite,sps,ngn",
+        ),
     ] = None,
     rounds: Annotated[int, typer.Option(min=1, max=10_000, help="Timed steps per optimizer.")] = 25,
     runner: Annotated[

@@ -18,8 +18,8 @@ TREES = {
 }
 
 
-def _abstract(shapes):
-    return [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes]
+def _abstract(shapes, dtype=jnp.float32):
+    return [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]
 
 
 def _bytes(tree):
@@ -34,8 +34,10 @@ def test_the_state_is_a_whole_number_of_buffers(factory, buffers):
 
 @pytest.mark.parametrize("factory", [stam.stam, stam.stam_lite])
 @pytest.mark.parametrize("tree", TREES)
-def test_a_donated_step_needs_almost_no_temporaries(factory, tree):
-    optimizer, params = factory(1e-3), _abstract(TREES[tree])
+# JAX 0.10 copies a half-precision momentum once. A float32 copy of anything would take 2.
+@pytest.mark.parametrize(("dtype", "share"), [(jnp.float32, 0.05), (jnp.bfloat16, 1.05)])
+def test_a_donated_step_needs_almost_no_temporaries(factory, tree, dtype, share):
+    optimizer, params = factory(1e-3), _abstract(TREES[tree], dtype)
 
     @jax.jit(donate_argnums=(0, 1))
     def step(params, state, grads):
@@ -43,7 +45,22 @@ def test_a_donated_step_needs_almost_no_temporaries(factory, tree):
         return optax.apply_updates(params, updates), state
 
     compiled = step.lower(params, jax.eval_shape(optimizer.init, params), params).compile()
-    assert compiled.memory_analysis().temp_size_in_bytes < 0.1 * _bytes(params)
+    assert compiled.memory_analysis().temp_size_in_bytes < share * _bytes(params)
+
+
+@pytest.mark.parametrize("factory", [stam.stam, stam.stam_lite])
+def test_without_jit_a_changing_rate_compiles_nothing(factory, caplog):
+    params = {"w": jnp.ones((3, 2))}
+
+    def step(rate):
+        optimizer = factory(lambda count: rate if count < 5 else 0.0, weight_decay=rate, mask={"w": jnp.array(True)})
+        return optimizer.update(params, optimizer.init(params), params)[0]["w"]
+
+    step(0.1)
+    with jax.log_compiles():
+        update = step(0.5)
+    assert "Compiling" not in caplog.text
+    assert jnp.allclose(update, -0.5 * (1 + 0.5), rtol=1e-4)
 
 
 def test_the_import_loads_no_plotting_data_or_command_line_library():

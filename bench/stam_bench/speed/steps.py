@@ -24,6 +24,25 @@ def _authors(name: str) -> Any:
     return getattr(importlib.import_module("stam_optimizer"), name)(1e-3, weight_decay=1e-4)
 
 
+def _adamw_with_sums(count: int) -> optax.GradientTransformation:
+    """AdamW, and sums over its residual that nothing uses: the least that a rule with such statistics can cost."""
+    adamw: Any = optax.adamw(1e-3)
+    terms = (lambda g, m: jnp.square(g - m), lambda g, m: jnp.abs(m - g))[:count]
+
+    def sums(grads: Any, state: Any) -> list[Any]:
+        pairs = list(zip(grads, state[0].mu, strict=True))
+        return [jnp.stack([term(*pair).sum() for pair in pairs]) for term in terms]
+
+    def init(params: Any) -> Any:
+        return adamw.init(params), sums(params, adamw.init(params))
+
+    def update(updates: Any, state: Any, params: Any = None) -> Any:
+        steps, inner = adamw.update(updates, state[0], params)
+        return steps, (inner, sums(updates, inner))
+
+    return optax.GradientTransformation(init, update)
+
+
 class _Timed(NamedTuple):
     build: Callable[[], Any]
     peer: str
@@ -44,6 +63,8 @@ TIMED = {
     "spp": _Timed(partial(stam.spp, 1e-3), "optax.lbfgs", optax.lbfgs),
     "stam_auto": _Timed(stam.stam_auto, "optax.contrib.muon", partial(optax.contrib.muon, 1e-3), period=20),
     "stam_auto_light": _Timed(partial(stam.stam_auto, light=True), "optax.adafactor", partial(optax.adafactor, 1e-3)),
+    "adamw_one_sum": _Timed(partial(_adamw_with_sums, 1), _ADAMW, partial(optax.adamw, 1e-3)),
+    "adamw_two_sums": _Timed(partial(_adamw_with_sums, 2), _ADAMW, partial(optax.adamw, 1e-3)),
 }
 USUAL = ("stam", "stam_lite", "sps", "ngn")
 DTYPES = ("float32", "bfloat16")
