@@ -60,7 +60,7 @@ def _entry(vector: Array, slots: Array, zero: Array) -> Array:
 
 def _split(statistic: PerTensor, count: int) -> list[Array]:
     blocks, zero = _blocks(statistic), _opaque_zero()
-    pooled = (_entry(blocks[_POOLED], np.uint32([slot, count]), zero) for slot in range(count))
+    pooled = (_entry(blocks[_POOLED], np.array([slot, count], np.uint32), zero) for slot in range(count))
     return [blocks[str(position)] if str(position) in blocks else next(pooled) for position in range(count)]
 
 
