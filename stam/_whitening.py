@@ -208,9 +208,18 @@ def _refreshed(side: Side, youth: Array) -> Side:
     level = jnp.diagonal(side.covariance, axis1=-2, axis2=-1).real.mean(-1)[..., None, None]
     # Directions that few gradients have not yet told apart stay as they are, rather than follow rounding.
     tie_break = jnp.diag(jnp.linspace(0, _TIE_BREAK, length, dtype=real) * jnp.maximum(youth, 1e-6).astype(real))
-    turn = jnp.linalg.eigh(side.covariance / jnp.where(level > 0, level, 1) + tie_break)[1]
+    turn = _eigenvectors(side.covariance / jnp.where(level > 0, level, 1) + tie_break)
     basis = _product(side.basis, turn)
     basis = 1.5 * basis - 0.5 * _product(basis, _product(basis.conj().mT, basis))  # or rounding would add up
     # Variances that are carried over were measured on other gradients than chose the basis, so they do not overfit.
     variance = _product(side.variance[..., None, :], squared_magnitude(turn))[..., 0, :]
     return Side(variance, basis, _product(turn.conj().mT, _product(side.covariance, turn)))
+
+
+def _eigenvectors(matrices: Array) -> Array:
+    def together(matrices: Array) -> Array:
+        return jnp.linalg.eigh(matrices)[1]
+
+    # On a CPU a batch waits for XLA's thread pool from inside it, so several batches at once can deadlock.
+    in_turn = jnp.vectorize(jax.custom_batching.sequential_vmap(together), signature="(n,n)->(n,n)")
+    return jax.lax.platform_dependent(matrices, cpu=in_turn, default=together)

@@ -1,5 +1,7 @@
 """What `stam_auto` promises beyond the contract."""
 
+import re
+
 import jax
 import jax.extend
 import jax.numpy as jnp
@@ -119,3 +121,14 @@ def test_bases_are_not_recomputed_at_every_step_under_vmap():
 
     program = jax.make_jaxpr(step)(params, jax.vmap(optimizer.init)(params))
     assert "eigh" in str(program) and "eigh" not in set(outside_loops(program.jaxpr))
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="about the CPU's thread pool")
+def test_no_batch_of_matrices_reaches_lapack_where_it_could_deadlock():
+    optimizer, params = stam.stam_auto(stacked_axes=0), jnp.ones((2, 3, 7, 5))
+
+    def step(params):
+        return optimizer.update(params, optimizer.init(params), params, value=1.0)
+
+    text = jax.jit(jax.vmap(step)).lower(params).as_text()
+    assert set(re.findall(r"syevd.*? : \(tensor<(\w+)xf32>", text)) == {"7x7", "5x5"}
