@@ -49,6 +49,8 @@ class _Timed(NamedTuple):
     build_peer: Callable[[], Any]
     period: int = 1
     """Steps over which its work repeats."""
+    needs_jit: bool = False
+    """Without it, every step would compile a loop."""
 
 
 _POLYAK = "optax.polyak_sgd", partial(optax.polyak_sgd, 1e-3)
@@ -60,7 +62,7 @@ TIMED = {
     "model_based": _Timed(
         lambda: stam.model_based(optax.adamw(1e-3)), "optax.contrib.momo_adam", optax.contrib.momo_adam
     ),
-    "spp": _Timed(partial(stam.spp, 1e-3), "optax.lbfgs", optax.lbfgs),
+    "spp": _Timed(partial(stam.spp, 1e-3), "optax.lbfgs", optax.lbfgs, needs_jit=True),
     "stam_auto": _Timed(stam.stam_auto, "optax.contrib.muon", partial(optax.contrib.muon, 1e-3), period=20),
     "stam_auto_light": _Timed(partial(stam.stam_auto, light=True), "optax.adafactor", partial(optax.adafactor, 1e-3)),
     "adamw_one_sum": _Timed(partial(_adamw_with_sums, 1), _ADAMW, partial(optax.adamw, 1e-3)),
@@ -103,7 +105,12 @@ def _time_in_turns(case: Case, names: Sequence[str], rounds: int) -> list[dict[s
             builders[TIMED[name].peer] = TIMED[name].build_peer
 
     steppers, failures = {}, {}
+    for name in names:
+        if TIMED[name].needs_jit and case.interface == "eager":
+            failures[name] = failures[TIMED[name].peer] = "needs jit"
     for name, build in builders.items():
+        if name in failures:
+            continue
         try:
             steppers[name] = Stepper(build(), params, grads, case.interface)
         except (TypeError, ValueError) as error:  # some peers change their state's dtype, or cannot be mapped
