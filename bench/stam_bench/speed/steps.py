@@ -49,8 +49,6 @@ class _Timed(NamedTuple):
     build_peer: Callable[[], Any]
     period: int = 1
     """Steps over which its work repeats."""
-    needs_jit: bool = False
-    """Without it, every step would compile a loop."""
 
 
 _POLYAK = "optax.polyak_sgd", partial(optax.polyak_sgd, 1e-3)
@@ -62,12 +60,14 @@ TIMED = {
     "model_based": _Timed(
         lambda: stam.model_based(optax.adamw(1e-3)), "optax.contrib.momo_adam", optax.contrib.momo_adam
     ),
-    "spp": _Timed(partial(stam.spp, 1e-3), "optax.lbfgs", optax.lbfgs, needs_jit=True),
+    "spp": _Timed(partial(stam.spp, 1e-3), "optax.lbfgs", optax.lbfgs),
     "stam_auto": _Timed(stam.stam_auto, "optax.contrib.muon", partial(optax.contrib.muon, 1e-3), period=20),
     "stam_auto_light": _Timed(partial(stam.stam_auto, light=True), "optax.adafactor", partial(optax.adafactor, 1e-3)),
     "adamw_one_sum": _Timed(partial(_adamw_with_sums, 1), _ADAMW, partial(optax.adamw, 1e-3)),
     "adamw_two_sums": _Timed(partial(_adamw_with_sums, 2), _ADAMW, partial(optax.adamw, 1e-3)),
 }
+# Without `jit`, these compile a loop at every step.
+_NEED_JIT = ("spp", "optax.lbfgs", "optax.contrib.muon")
 USUAL = ("stam", "stam_lite", "sps", "ngn")
 DTYPES = ("float32", "bfloat16")
 
@@ -105,11 +105,9 @@ def _time_in_turns(case: Case, names: Sequence[str], rounds: int) -> list[dict[s
             builders[TIMED[name].peer] = TIMED[name].build_peer
 
     steppers, failures = {}, {}
-    for name in names:
-        if TIMED[name].needs_jit and case.interface == "eager":
-            failures[name] = failures[TIMED[name].peer] = "needs jit"
     for name, build in builders.items():
-        if name in failures:
+        if case.interface == "eager" and name in _NEED_JIT:
+            failures[name] = "needs jit"
             continue
         try:
             steppers[name] = Stepper(build(), params, grads, case.interface)
