@@ -21,7 +21,8 @@ def _checked(name: str, value: Any, allowed: str, holds: Callable[[np.ndarray], 
     if isinstance(value, int | float):
         return value
     # `optax.inject_hyperparams` casts to the parameters' dtype, which may be half precision or complex.
-    return jnp.real(value).astype(real_dtype(value) if jnp.issubdtype(value.dtype, jnp.inexact) else value.dtype)
+    dtype = real_dtype(value) if jnp.issubdtype(value.dtype, jnp.inexact) else value.dtype
+    return jnp.real(value).astype(dtype).reshape(())
 
 
 def _rounding_hint(value: Any) -> str:

@@ -14,7 +14,7 @@ from stam._descent import StepSizeState, scale_by_recorded_rate
 from stam._inner_product import weighted_inner_product
 from stam._loss import checked_loss, checked_scalar, count_skipped, update_unless_loss_failed
 from stam._loss_models import checked_model, stability_index, step_scale
-from stam._precision import inexact_gradient, map_gradients, narrow, real_dtype, square_ceiling, widen
+from stam._precision import inexact_gradient, map_gradients, narrow, real_dtype, square_ceiling, widen, with_gradients
 from stam._tensors import AxisName
 
 
@@ -113,7 +113,7 @@ def model_based(
         index = jnp.nan_to_num(unit * stability_index(model, decrease, scale))
 
         new_state = ModelBasedState(inner_state, scale, index, count_skipped(state.skipped_steps, scale == 0))
-        return _rescaled(steps, scale, targets), new_state
+        return _rescaled(steps, scale, with_gradients(targets, steps)), new_state
 
     return optax.GradientTransformationExtraArgs(init, update)
 

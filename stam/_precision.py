@@ -91,6 +91,11 @@ def map_gradients(function: Any, gradients: PyTree, *rest: PyTree) -> PyTree:
     )
 
 
+def with_gradients(params: PyTree, gradients: PyTree) -> PyTree:
+    """Only the parameters that have a gradient. The rest may be things that `jit` refuses, such as functions."""
+    return map_gradients(lambda _, param: param, gradients, params)
+
+
 def rounded_once(inner: optax.GradientTransformation) -> optax.GradientTransformationExtraArgs:
     """Give `inner` parameters of float32 or wider, and round its update once, to their own dtype.
 

@@ -98,7 +98,7 @@ def scale_by_stam(
     return rounded_once(optax.GradientTransformation(init, update))
 
 
-# Compiled as a whole, so that a caller without `jit` pays one dispatch rather than dozens per leaf.
+# Compiled as a whole, so that `scale_by_stam` without `jit` costs one dispatch rather than several per leaf.
 @eqx.filter_jit
 def _step(
     updates: PyTree, state: ScaleByStamState, settings: _Settings, stacked: tuple[Axes, ...]

@@ -53,7 +53,10 @@ def _opaque_zero() -> Array:
 
 @jax.jit
 def _entry(vector: Array, slots: Array, zero: Array) -> Array:
-    """`vector[slots[0]]`, by an index that XLA cannot fold in, so that leaves of one shape share a compiled kernel."""
+    """`vector[slots[0]]`, by an index that XLA cannot fold in, so that leaves of one shape share a compiled kernel.
+
+    `slots` has a second, different entry only because XLA would fold a scalar or a repeated one.
+    """
     slot = jax.lax.dynamic_index_in_dim(slots, zero, keepdims=False)
     return jax.lax.dynamic_index_in_dim(vector, slot, axis=-1, keepdims=False)
 

@@ -126,7 +126,7 @@ def speed(
     optimizers: Annotated[
         str | None,
         typer.Option(
-            help="Also model_based, spp, stam_auto, stam_auto_light, adamw_one_sum, adamw_two_sums.",
+            help="Any of the defaults, model_based, spp, stam_auto, stam_auto_light, adamw_one_sum, adamw_two_sums.",
             show_default="stam,stam_lite,sps,ngn",
         ),
     ] = None,

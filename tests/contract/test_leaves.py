@@ -60,3 +60,15 @@ def test_complex_parameters_take_the_real_path_rotated(make):
     params, state = train(make(), jax.tree.map(lambda leaf: leaf * phase, parameters()))
     assert_close(jax.tree.map(lambda leaf: leaf / phase, params), plain_run(make)[0], atol=1e-4)
     assert is_finite(state)
+
+
+@every_optimizer
+def test_a_parameter_without_a_gradient_may_be_anything(make):
+    """As when an Equinox model, with its activation functions, is passed unfiltered."""
+    optimizer, grads = make(), {"w": jnp.ones(2), "activation": None}
+
+    def updates(params):
+        extra = {"value": 1.0, "value_fn": lambda params: params["w"] @ params["w"] / 2}
+        return optimizer.update(grads, optimizer.init(grads), params, **extra)[0]
+
+    assert_same_bits(updates(grads | {"activation": jax.nn.relu}), updates(grads))

@@ -33,13 +33,14 @@ def time_steps(
     )
     for tree, size, interface, dtype in cases:
         shapes = shapes_of[tree](size)
-        title = f"{tree}, {interface}: {sum(map(math.prod, shapes)):,} {dtype} parameters in {len(shapes)} leaves"
+        title = f"{tree}, {interface}: {sum(map(math.prod, shapes)):,} {dtype} parameters; leaves: {len(shapes)}"
         with console.status(title):
             rows = steps.time_case(steps.Case(shapes, interface, dtype), names, rounds)
         show_table(Table(title, rows), console)
     console.print(
-        f"Median of {rounds} steps. State and temporaries are multiples of the parameters.",
-        f"Peers: {'; '.join(f'{name}, {steps.TIMED[name].peer}' for name in names)}.",
+        f"Median of {rounds} steps or, for stam_auto, of the means of 20. State and temporaries are multiples of the "
+        "parameters. Without jit, optimizers share compiled kernels, so later rows compile less.",
+        f"Peers: {'; '.join(f'{steps.TIMED[name].peer} for {name}' for name in names)}.",
         describe_environments([provenance.environment()]),
         sep="\n",
     )

@@ -25,7 +25,7 @@ def _authors(name: str) -> Any:
 
 
 def _adamw_with_sums(count: int) -> optax.GradientTransformation:
-    """AdamW, and sums over its residual that nothing uses: the least that a rule with such statistics can cost."""
+    """AdamW, and sums over a residual that nothing uses: what such statistics cost by themselves, in float32."""
     adamw: Any = optax.adamw(1e-3)
     terms = (lambda g, m: jnp.square(g - m), lambda g, m: jnp.abs(m - g))[:count]
 
