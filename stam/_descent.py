@@ -41,7 +41,12 @@ def descend(
     rest = jax.tree.map(lambda option: option if isinstance(option, Hashable) else functools.partial(option), rest)
 
     def update(updates: PyTree, state: PyTree, params: PyTree = None, **_: Any) -> tuple[PyTree, PyTree]:
-        _check_call(state, params, weight_decay)
+        _check_state(state)
+        if decays and params is None:
+            raise ValueError(
+                f"weight_decay={weight_decay} needs params, got None: "
+                "call update(grads, state, params), or set weight_decay=0."
+            )
         # The user's functions run out here, where a caller without `jit` may branch on values.
         rate = _now("learning_rate", learning_rate, getattr(state[2], "schedule", ()))
         decay = _now("weight_decay", weight_decay, state[1]) if decays else None
@@ -93,14 +98,9 @@ def _now(name: str, value: optax.ScalarOrSchedule, state: PyTree) -> Any:
     return value(counts[0])
 
 
-def _check_call(state: PyTree, params: PyTree, weight_decay: optax.ScalarOrSchedule) -> None:
+def _check_state(state: PyTree) -> None:
     if not isinstance(state, tuple | list) or len(state) != 3:
         raise TypeError("state must be the three parts from this optimizer's init: call update(grads, state, params).")
-    if params is None and not _arguments.is_zero(weight_decay):
-        raise ValueError(
-            f"weight_decay={weight_decay} needs params, got None: "
-            "call update(grads, state, params), or set weight_decay=0."
-        )
 
 
 def scale_by_recorded_rate(learning_rate: optax.ScalarOrSchedule) -> optax.GradientTransformation:

@@ -34,7 +34,8 @@ def _adamw_with_sums(count: int) -> optax.GradientTransformation:
         return [jnp.stack([term(*pair).sum() for pair in pairs]) for term in terms]
 
     def init(params: Any) -> Any:
-        return adamw.init(params), sums(params, adamw.init(params))
+        inner = adamw.init(params)
+        return inner, sums(params, inner)
 
     def update(updates: Any, state: Any, params: Any = None) -> Any:
         steps, inner = adamw.update(updates, state[0], params)
