@@ -40,6 +40,10 @@ class Task(eqx.Module):
     steps: int
     is_stream: ClassVar[bool] = False
     """Whether it is scored by its online loss, and so has no end to prepare for."""
+    players: ClassVar[int] = 1
+    """How many optimizers take turns within a step, as the two of a GAN do."""
+    forgives_bad_losses: ClassVar[bool] = False
+    """Whether a run that recovers from a loss that is not finite still has a score."""
 
     def start(self, seed: Seed) -> PyTree:
         """The model that a run begins with."""
@@ -59,6 +63,14 @@ class Task(eqx.Module):
         if jnp.issubdtype(batch.targets.dtype, jnp.integer):
             return optax.softmax_cross_entropy_with_integer_labels(outputs, batch.targets).mean()
         return optax.squared_error(outputs, batch.targets).mean()
+
+    def trained_by(self, model: PyTree, player: int) -> PyTree:
+        """A prefix of the model that is true at this player's leaves. The rest are frozen, or are running state."""
+        return True
+
+    def objective(self, model: PyTree, batch: Batch, player: int) -> tuple[Scalar, PyTree]:
+        """What a player descends, and the model with its running state, such as batch statistics, moved on."""
+        return self.loss(model, batch), model
 
     def disturb(self, gradient: PyTree, data: PyTree, step: Step) -> PyTree:
         """The gradient as the optimizer gets to see it."""
