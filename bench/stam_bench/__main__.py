@@ -10,7 +10,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a stream that cannot show β must not cost the report
     try:
-        from stam_bench.cli import app
+        from stam_bench.command.cli import app
 
         app(prog_name="stam-bench")
     except ModuleNotFoundError as error:

@@ -7,17 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from stam_bench import provenance
 from stam_bench.analysis.arena import arena_claims
 from stam_bench.experiments import arena_tasks
 from stam_bench.experiments.arena import ARENA
 from stam_bench.experiments.experiment import Inputs
-from stam_bench.results import load
-from stam_bench.rivals import ADAMW
+from stam_bench.optimizers.rivals import ADAMW
+from stam_bench.running.session import protocol
+from stam_bench.running.tuning import search
 from stam_bench.runs import Outcome
-from stam_bench.session import protocol
-from stam_bench.store import Store
-from stam_bench.tuning import search
+from stam_bench.storage import provenance
+from stam_bench.storage.results import load
+from stam_bench.storage.store import Store
 from stam_tasks.examples import Split, Stored
 from stam_tasks.task import Batch
 

@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 import stam
-from stam_bench.optimizers import OPTIMIZERS
+from stam_bench.optimizers.registry import OPTIMIZERS
+from stam_bench.running.tuning import grown_rates
 from stam_bench.sweeps import BenchError, Problem, sweep
-from stam_bench.tuning import grown_rates
 
 TASK = """import jax.numpy as jnp, optax
 from stam_bench.sweeps import Problem

@@ -7,7 +7,7 @@ from stam_bench.analysis.aggregate import summary
 from stam_bench.analysis.findings import analyse
 from stam_bench.analysis.statistics import Verdict, estimate
 from stam_bench.experiments import SCORED_PHASES
-from stam_bench.optimizers import ALL_TWELVE, PAPER_SEVEN
+from stam_bench.optimizers.registry import ALL_TWELVE, PAPER_SEVEN
 from stam_bench.runs import Outcome
 
 

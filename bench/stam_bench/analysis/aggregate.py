@@ -11,8 +11,8 @@ from stam_bench.analysis.scores import as_gain, ranking, scores_of
 from stam_bench.analysis.statistics import Estimate, estimate
 from stam_bench.analysis.table import Table
 from stam_bench.experiments import EXPERIMENTS, SCORED_PHASES
-from stam_bench.optimizers import ALL_TWELVE, PAPER_SEVEN, STAM_FAMILY, label
-from stam_bench.results import Results
+from stam_bench.optimizers.registry import ALL_TWELVE, PAPER_SEVEN, STAM_FAMILY, label
+from stam_bench.storage.results import Results
 
 Stored = Mapping[str, Results]
 _RESAMPLES = 4000

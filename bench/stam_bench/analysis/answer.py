@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stam_bench.analysis.statistics import Estimate, estimate, number
-from stam_bench.results import Results
+from stam_bench.storage.results import Results
 
 SWEEP = "sweep"
 # A rate works if it makes this share of the best progress from the untrained model.

@@ -2,7 +2,7 @@
 
 from stam_bench.analysis.answer import PROGRESS, Standing, answer_of
 from stam_bench.analysis.table import Table
-from stam_bench.results import Results
+from stam_bench.storage.results import Results
 
 
 def answer_tables(results: Results) -> list[Table]:

@@ -6,14 +6,14 @@ import numpy as np
 
 from stam_bench.analysis.statistics import Claim, Verdict, unmeasured
 from stam_bench.analysis.table import Table
-from stam_bench.auto_variants import ABLATIONS, AUTO, CEILINGS, LOSSES
 from stam_bench.experiments.arena import LEVEL, families_of, scorer, single_setting, twice
 from stam_bench.experiments.arena_tasks import TASKS
-from stam_bench.optimizers import label
-from stam_bench.results import Results, scores_by_run
-from stam_bench.rivals import ADAMW
+from stam_bench.optimizers.auto_variants import ABLATIONS, AUTO, CEILINGS, LOSSES
+from stam_bench.optimizers.registry import label
+from stam_bench.optimizers.rivals import ADAMW
+from stam_bench.running.tuning import Family, on_seeds, search
 from stam_bench.runs import Run, untuned
-from stam_bench.tuning import Family, on_seeds, search
+from stam_bench.storage.results import Results, scores_by_run
 
 _NEAR, _BETTER_STREAM = 1.25, 0.9
 Column = dict[str, float]

@@ -13,7 +13,7 @@ from stam_bench.analysis.stability import poster_claims
 from stam_bench.analysis.statistics import Claim
 from stam_bench.errors import BenchError
 from stam_bench.experiments import GROUPS
-from stam_bench.results import RUNS_FILE, load_all
+from stam_bench.storage.results import RUNS_FILE, load_all
 
 
 class Findings(NamedTuple):

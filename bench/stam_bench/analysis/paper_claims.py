@@ -8,7 +8,7 @@ from stam_bench.analysis.phases import state_sizes
 from stam_bench.analysis.scores import difference, scores_of
 from stam_bench.analysis.statistics import Claim, Verdict, estimate, unmeasured
 from stam_bench.experiments import SCORED_PHASES
-from stam_bench.optimizers import ALL_TWELVE, PAPER_SEVEN, label
+from stam_bench.optimizers.registry import ALL_TWELVE, PAPER_SEVEN, label
 
 _SIZE_TOLERANCE = 0.05
 

@@ -8,8 +8,8 @@ from stam_bench.analysis import published
 from stam_bench.analysis.scores import by_seed, complete_runs, difference, ranking, scores_of
 from stam_bench.analysis.statistics import estimate, number
 from stam_bench.analysis.table import METRIC_NAMES, Table
-from stam_bench.optimizers import label
-from stam_bench.results import Results
+from stam_bench.optimizers.registry import label
+from stam_bench.storage.results import Results
 
 
 def _diverged(runs: Any) -> str:

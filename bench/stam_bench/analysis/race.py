@@ -4,8 +4,8 @@ from typing import Any
 
 from stam_bench.analysis.statistics import Claim, Verdict, number, unmeasured
 from stam_bench.analysis.table import Table
-from stam_bench.optimizers import label
-from stam_bench.results import Results
+from stam_bench.optimizers.registry import label
+from stam_bench.storage.results import Results
 
 
 def _standings(results: Results) -> Any:

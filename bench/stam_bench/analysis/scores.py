@@ -5,8 +5,8 @@ from typing import Any
 import pandas as pd
 
 from stam_bench.analysis.statistics import Estimate, estimate
-from stam_bench.results import Results
 from stam_bench.runs import HIGHER_IS_BETTER
+from stam_bench.storage.results import Results
 
 
 def complete_runs(results: Results, variant: str | None = None) -> Any:

@@ -8,8 +8,8 @@ from stam_bench.analysis.answer_table import answer_tables
 from stam_bench.analysis.scores import complete_runs
 from stam_bench.analysis.table import Table
 from stam_bench.experiments import AGGREGATE, EXPERIMENTS, GROUPS, SCORED_PHASES
-from stam_bench.optimizers import WITH_STABILITY_INDEX
-from stam_bench.results import Results, scores_by_run
+from stam_bench.optimizers.registry import WITH_STABILITY_INDEX
+from stam_bench.storage.results import Results, scores_by_run
 
 QUICK_WARNING = "QUICK RUN: reduced sizes and seeds. These figures show that the bench works, not what holds."
 

@@ -13,8 +13,8 @@ from stam_bench.analysis.statistics import Claim, estimate, number, unmeasured
 from stam_bench.analysis.table import Table
 from stam_bench.experiments import EXPERIMENTS
 from stam_bench.experiments.poster import POSTER
-from stam_bench.optimizers import OPTIMIZERS, WITH_STABILITY_INDEX, label
-from stam_bench.results import Results
+from stam_bench.optimizers.registry import OPTIMIZERS, WITH_STABILITY_INDEX, label
+from stam_bench.storage.results import Results
 
 SWEEPS = tuple(experiment.name for experiment in POSTER if experiment.name != "toy")
 # A step size works if it closes this share of the gap from the first loss to the best method's best.

@@ -7,8 +7,8 @@ import pandas as pd
 from stam_bench.analysis.scores import by_seed, complete_runs, difference
 from stam_bench.analysis.statistics import estimate
 from stam_bench.analysis.table import Table
-from stam_bench.optimizers import OPTIMIZERS, label
-from stam_bench.results import Results
+from stam_bench.optimizers.registry import OPTIMIZERS, label
+from stam_bench.storage.results import Results
 
 WINDOW = 200
 

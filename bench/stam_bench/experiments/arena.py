@@ -4,14 +4,14 @@ import statistics
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from stam_bench.auto_variants import AUTO_VARIANTS
 from stam_bench.experiments.arena_tasks import TASKS, Entry
 from stam_bench.experiments.experiment import Experiment, Inputs
-from stam_bench.lanes import one_lane
-from stam_bench.optimizers import OPTIMIZERS
-from stam_bench.rivals import ADAMW, FAMILIES
+from stam_bench.optimizers.auto_variants import AUTO_VARIANTS
+from stam_bench.optimizers.registry import OPTIMIZERS
+from stam_bench.optimizers.rivals import ADAMW, FAMILIES
+from stam_bench.running.lanes import one_lane
+from stam_bench.running.tuning import Family, Score, on_seeds, search
 from stam_bench.runs import Known, Run, untuned
-from stam_bench.tuning import Family, Score, on_seeds, search
 from stam_tasks.task import Task
 
 LEVEL = 1.02

@@ -3,7 +3,7 @@
 from functools import partial
 
 from stam_bench.experiments.experiment import Experiment, Inputs, grid
-from stam_bench.optimizers import STAM_FAMILY
+from stam_bench.optimizers.registry import STAM_FAMILY
 from stam_models import MLP, Linear
 from stam_tasks.data.tables import load_digits
 from stam_tasks.drift import Drift, NoiseBursts, PermutedLabels, RotatingInputs

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from stam_bench.contestant import Contestant
-from stam_bench.lanes import lanes_that_pay
-from stam_bench.optimizers import OPTIMIZERS
-from stam_bench.runner import train
+from stam_bench.optimizers.contestant import Contestant
+from stam_bench.optimizers.registry import OPTIMIZERS
+from stam_bench.running.lanes import lanes_that_pay
+from stam_bench.running.runner import train
+from stam_bench.running.work import Execute
 from stam_bench.runs import Known, Run
-from stam_bench.work import Execute
 
 QUICK_SEEDS = 2
 

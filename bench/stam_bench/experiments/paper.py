@@ -3,9 +3,9 @@
 from functools import partial
 
 from stam_bench.experiments.experiment import Experiment, Inputs, grid
-from stam_bench.lanes import one_lane
-from stam_bench.optimizers import ALL_TWELVE, CONTROLS, PAPER_SEVEN
-from stam_bench.probes import Probe, measure
+from stam_bench.optimizers.registry import ALL_TWELVE, CONTROLS, PAPER_SEVEN
+from stam_bench.running.lanes import one_lane
+from stam_bench.running.probes import Probe, measure
 from stam_models import CNN, MLP, Linear, Transformer
 from stam_tasks.data.images import CIFAR10, FASHION_MNIST, MNIST, ImageSet, load_images
 from stam_tasks.data.tables import load_digits

@@ -4,12 +4,12 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from stam_bench.contestant import Contestant
 from stam_bench.experiments.experiment import Experiment, Inputs
-from stam_bench.lanes import Lanes, one_lane
-from stam_bench.runner import train
+from stam_bench.optimizers.contestant import Contestant
+from stam_bench.running.lanes import Lanes, one_lane
+from stam_bench.running.runner import train
+from stam_bench.running.tuning import on_seeds, rate_of, rung_of
 from stam_bench.runs import Known, Outcome, Run, untuned
-from stam_bench.tuning import on_seeds, rate_of, rung_of
 from stam_models import Transformer
 from stam_tasks.data.text import CHARACTERS, load_shakespeare
 from stam_tasks.language import Text

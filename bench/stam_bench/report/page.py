@@ -15,7 +15,7 @@ from stam_bench.report.paper_figures import paper_figures
 from stam_bench.report.poster_figures import poster_figures
 from stam_bench.report.style import RC, Drawing
 from stam_bench.report.sweep_figure import sweep_figures
-from stam_bench.store import write_whole
+from stam_bench.storage.store import write_whole
 
 
 def write_report(directory: Path, findings: Findings) -> Path:

@@ -11,9 +11,9 @@ from stam_bench.analysis import aggregate, streams
 from stam_bench.analysis.scores import complete_runs, scores_of
 from stam_bench.analysis.statistics import estimate
 from stam_bench.experiments import EXPERIMENTS
-from stam_bench.optimizers import PAPER_SEVEN, STAM_FAMILY, label
+from stam_bench.optimizers.registry import PAPER_SEVEN, STAM_FAMILY, label
 from stam_bench.report.style import GUIDE, Drawing, colour, look, panels, plotted, shared_legend, smoothed
-from stam_bench.results import Results
+from stam_bench.storage.results import Results
 
 _SHOWN = (*PAPER_SEVEN, "adamw", "lion")
 

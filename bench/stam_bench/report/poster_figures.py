@@ -9,7 +9,7 @@ import numpy as np
 import stam
 from stam_bench.analysis.stability import sweep, sweep_title, sweeps
 from stam_bench.report.style import GUIDE, Drawing, colour, look, panels, plotted, shared_legend
-from stam_bench.results import Results
+from stam_bench.storage.results import Results
 
 
 def poster_figures(stored: Mapping[str, Results]) -> Iterator[Drawing]:

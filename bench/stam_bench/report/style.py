@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from stam_bench.optimizers import label
+from stam_bench.optimizers.registry import label
 
 # Okabe-Ito and Paul Tol colours, which stay apart under colour blindness. Markers are a second cue.
 _LOOKS = {

@@ -6,7 +6,7 @@ import numpy as np
 
 from stam_bench.analysis.answer import SWEEP, comparable_runs
 from stam_bench.report.style import GUIDE, Drawing, looks_for, panels, shared_legend
-from stam_bench.results import Results
+from stam_bench.storage.results import Results
 
 
 def sweep_figures(stored: Mapping[str, Results]) -> Iterator[Drawing]:

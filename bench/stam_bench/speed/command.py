@@ -4,14 +4,14 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from stam_bench import provenance
 from stam_bench.analysis.phases import describe_environments
 from stam_bench.analysis.table import Table
+from stam_bench.command.terminal import make_console, show_table
 from stam_bench.errors import chosen
+from stam_bench.running.timing import INTERFACES
 from stam_bench.speed import steps, trees
 from stam_bench.speed.runner import runner_rows
-from stam_bench.terminal import make_console, show_table
-from stam_bench.timing import INTERFACES
+from stam_bench.storage import provenance
 
 
 def time_steps(

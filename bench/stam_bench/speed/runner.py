@@ -16,11 +16,11 @@ from jaxtyping import PyTree
 
 from stam_bench.experiments import EXPERIMENTS
 from stam_bench.experiments.experiment import Inputs
-from stam_bench.lanes import Lanes
-from stam_bench.optimizers import OPTIMIZERS
-from stam_bench.results import load, runs_of
-from stam_bench.runner import train
+from stam_bench.optimizers.registry import OPTIMIZERS
+from stam_bench.running.lanes import Lanes
+from stam_bench.running.runner import train
 from stam_bench.runs import Run
+from stam_bench.storage.results import load, runs_of
 from stam_models import CNN
 from stam_tasks.examples import Split, Stored
 from stam_tasks.language import Counting

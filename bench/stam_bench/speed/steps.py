@@ -14,8 +14,8 @@ import numpy as np
 import optax
 
 import stam
+from stam_bench.running.timing import Stepper, tree_bytes
 from stam_bench.speed.trees import Shapes
-from stam_bench.timing import Stepper, tree_bytes
 
 _ADAMW = "optax.adamw"
 

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import PyTree
 
-from stam_bench.contestant import Contestant
 from stam_bench.errors import BenchError
-from stam_bench.optimizers import OPTIMIZERS, with_stability_index
-from stam_bench.provenance import fingerprint
+from stam_bench.optimizers.contestant import Contestant
+from stam_bench.optimizers.registry import OPTIMIZERS, with_stability_index
+from stam_bench.storage.provenance import fingerprint
 from stam_bench.sweeps.user_code import users_fault
 
 USUAL = ("stam_auto", "adamw", "adamw_cosine", "stam", "stam_lite", "sgd", "sps", "ngn")

@@ -12,10 +12,10 @@ import numpy as np
 from jaxtyping import PyTree
 
 from stam_bench.errors import BenchError
-from stam_bench.provenance import describe, fingerprint
+from stam_bench.running.timing import tree_bytes
+from stam_bench.storage.provenance import describe, fingerprint
 from stam_bench.sweeps.problem import Problem
 from stam_bench.sweeps.user_code import users_fault
-from stam_bench.timing import tree_bytes
 from stam_tasks.data.user.encoding import hold_out
 from stam_tasks.sampling import sampler_for
 from stam_tasks.task import Architecture, Batch, Scalar, Seed, Step, Task, key_chain

@@ -13,19 +13,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from stam_bench import jobs, provenance
 from stam_bench.analysis.answer import SWEEP, Answer, answer_of
+from stam_bench.command import jobs
 from stam_bench.errors import BenchError, chosen
 from stam_bench.experiments.experiment import QUICK_SEEDS, Experiment, Inputs
-from stam_bench.lanes import lanes_that_pay, one_lane
-from stam_bench.results import load
+from stam_bench.running.lanes import lanes_that_pay, one_lane
+from stam_bench.running.session import Request
+from stam_bench.running.tuning import grown_rates, on_seeds
 from stam_bench.runs import Known, Run, untuned
-from stam_bench.session import Request
+from stam_bench.storage import provenance
+from stam_bench.storage.results import load
 from stam_bench.sweeps import problem_task, table_task
 from stam_bench.sweeps.contestants import USUAL, contestants, stored_name
 from stam_bench.sweeps.problem import Problem
 from stam_bench.sweeps.user_code import load_problem
-from stam_bench.tuning import grown_rates, on_seeds
 from stam_tasks.data.files import DataError
 from stam_tasks.data.user.encoding import Kind, encode
 from stam_tasks.data.user.reading import read_table

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from stam_bench.errors import BenchError
-from stam_bench.origins import is_users
+from stam_bench.running.origins import is_users
 from stam_bench.sweeps.problem import Problem
 
 

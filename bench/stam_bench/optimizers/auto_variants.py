@@ -7,7 +7,7 @@ import optax
 from jaxtyping import PyTree
 
 import stam
-from stam_bench.contestant import Contestant
+from stam_bench.optimizers.contestant import Contestant
 
 
 def _auto(label: str, **options: Any) -> Contestant:

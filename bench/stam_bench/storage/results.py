@@ -13,7 +13,7 @@ import numpy as np
 
 from stam_bench.errors import BenchError
 from stam_bench.runs import Run
-from stam_bench.runs_file import empty_runs, read_runs
+from stam_bench.storage.runs_file import empty_runs, read_runs
 
 FORMAT_VERSION = 1
 RUNS_FILE, SETTINGS_FILE = "runs.csv", "settings.json"

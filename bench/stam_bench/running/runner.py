@@ -18,8 +18,8 @@ import optax
 from jaxtyping import Array, PyTree
 
 import stam
-from stam_bench.contestant import Contestant
-from stam_bench.lanes import MOST_LANES, Lanes
+from stam_bench.optimizers.contestant import Contestant
+from stam_bench.running.lanes import MOST_LANES, Lanes
 from stam_bench.runs import Outcome, Run, worst_score
 from stam_tasks.task import Task
 

@@ -6,20 +6,21 @@ from pathlib import Path
 
 import pandas as pd
 
-from stam_bench import cluster, provenance
 from stam_bench.analysis import aggregate, published
 from stam_bench.analysis.findings import analyse
 from stam_bench.analysis.table import Table
+from stam_bench.command.terminal import make_console, show_findings, show_table
 from stam_bench.errors import BenchError, chosen
 from stam_bench.experiments import AGGREGATE, EXPERIMENTS, GROUPS, expand
 from stam_bench.experiments.experiment import Experiment, Inputs
-from stam_bench.optimizers import OPTIMIZERS, PAPER_SEVEN
+from stam_bench.optimizers.registry import OPTIMIZERS, PAPER_SEVEN
 from stam_bench.report.page import write_report
-from stam_bench.results import load_all
-from stam_bench.session import Request, carry_out
-from stam_bench.store import size_label, write_settings, write_table, write_whole
-from stam_bench.terminal import make_console, show_findings, show_table
-from stam_bench.work import Here
+from stam_bench.running import cluster
+from stam_bench.running.session import Request, carry_out
+from stam_bench.running.work import Here
+from stam_bench.storage import provenance
+from stam_bench.storage.results import load_all
+from stam_bench.storage.store import size_label, write_settings, write_table, write_whole
 
 
 def main_job(out: Path) -> None:

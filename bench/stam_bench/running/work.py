@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import jax
 
-from stam_bench import provenance
-from stam_bench.contestant import Contestant
-from stam_bench.lanes import Lanes
+from stam_bench.optimizers.contestant import Contestant
+from stam_bench.running.lanes import Lanes
 from stam_bench.runs import Finished, Outcome, Run
+from stam_bench.storage import provenance
 
 Advance = Callable[[float], None]
 Execute = Callable[[Any, Contestant, Sequence[Run], Lanes, Advance], list[Outcome]]

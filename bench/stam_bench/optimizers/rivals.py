@@ -6,8 +6,8 @@ from typing import Any
 import optax
 from optax import contrib
 
-from stam_bench.contestant import Contestant
-from stam_bench.tuning import Family
+from stam_bench.optimizers.contestant import Contestant
+from stam_bench.running.tuning import Family
 
 _Build = Callable[..., optax.GradientTransformation]
 _READS = ("learning_rate", "b1")

@@ -11,11 +11,11 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import CancelledError
 from typing import Any
 
-from stam_bench import provenance
 from stam_bench.errors import BenchError
-from stam_bench.origins import is_users
+from stam_bench.running.origins import is_users
+from stam_bench.running.work import Advance, Piece
 from stam_bench.runs import Finished
-from stam_bench.work import Advance, Piece
+from stam_bench.storage import provenance
 
 _CONNECT_SECONDS, _WORKER_SECONDS = 10, 60
 

@@ -23,7 +23,7 @@ def main_job(
     With no command: phases 5, 9 and 10 on the paper's seeds, beside its published figures. No download.
     """
     if context.invoked_subcommand is None:
-        from stam_bench import jobs
+        from stam_bench.command import jobs
 
         jobs.main_job(out or _DEFAULT_OUT)
     elif out is not None:
@@ -33,7 +33,7 @@ def main_job(
 @app.command("list")
 def list_experiments() -> None:
     """The experiments, their data and their rough cost."""
-    from stam_bench import jobs
+    from stam_bench.command import jobs
 
     jobs.list_experiments()
 
@@ -56,7 +56,7 @@ def run(
     scheduler: _Scheduler = None,
 ) -> None:
     """Run experiments and write the report. The same command resumes where it stopped."""
-    from stam_bench import jobs
+    from stam_bench.command import jobs
     from stam_bench.experiments.experiment import Inputs
 
     out = out or (_DEFAULT_OUT / "quick" if quick else _DEFAULT_OUT)
@@ -106,7 +106,7 @@ def sweep(
 @app.command()
 def report(directory: Annotated[Path, typer.Argument(metavar="DIR")] = _DEFAULT_OUT) -> None:
     """Rebuild the report from stored runs."""
-    from stam_bench import jobs
+    from stam_bench.command import jobs
 
     jobs.report(directory)
 

@@ -6,9 +6,9 @@ from typing import Any
 import optax
 
 import stam
-from stam_bench.auto_variants import AUTO_VARIANTS
-from stam_bench.contestant import Contestant
-from stam_bench.rivals import RIVALS
+from stam_bench.optimizers.auto_variants import AUTO_VARIANTS
+from stam_bench.optimizers.contestant import Contestant
+from stam_bench.optimizers.rivals import RIVALS
 
 _DECAYED = ("learning_rate", "weight_decay", "b1")
 _UNDECAYED = ("learning_rate", "b1")

@@ -7,10 +7,10 @@ import jax
 import numpy as np
 import optax
 
-from stam_bench.contestant import Contestant
-from stam_bench.lanes import Lanes
+from stam_bench.optimizers.contestant import Contestant
+from stam_bench.running.lanes import Lanes
+from stam_bench.running.timing import Stepper, tree_bytes
 from stam_bench.runs import Outcome, Run
-from stam_bench.timing import Stepper, tree_bytes
 
 
 class Probe(eqx.Module):

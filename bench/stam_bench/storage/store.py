@@ -12,12 +12,12 @@ import filelock
 import numpy as np
 import pandas as pd
 
-from stam_bench import provenance, results
-from stam_bench.contestant import Contestant
 from stam_bench.errors import BenchError
-from stam_bench.results import FORMAT_VERSION, RUNS_FILE, SETTINGS_FILE
+from stam_bench.optimizers.contestant import Contestant
 from stam_bench.runs import Finished
-from stam_bench.runs_file import empty_runs
+from stam_bench.storage import provenance, results
+from stam_bench.storage.results import FORMAT_VERSION, RUNS_FILE, SETTINGS_FILE
+from stam_bench.storage.runs_file import empty_runs
 
 
 def write_whole(path: Path, content: str | bytes) -> None:

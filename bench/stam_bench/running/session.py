@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from stam_bench import provenance
-from stam_bench.cluster import Cluster
 from stam_bench.experiments.experiment import QUICK_SEEDS, Experiment, Inputs
-from stam_bench.lanes import Lanes
+from stam_bench.running.cluster import Cluster
+from stam_bench.running.lanes import Lanes
+from stam_bench.running.work import Here, pieces
 from stam_bench.runs import Run
-from stam_bench.store import Store
-from stam_bench.work import Here, pieces
+from stam_bench.storage import provenance
+from stam_bench.storage.store import Store
 from stam_tasks.data.files import DataError
 
 

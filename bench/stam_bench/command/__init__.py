@@ -1,0 +1,1 @@
+"""The command: its arguments, what each does, and what it prints."""
