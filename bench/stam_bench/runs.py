@@ -5,9 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+TUNING_SEED = 1000
+"""Runs on this seed and those after it only choose settings. They are never scored, and keep no curves."""
+
 
 class Run(NamedTuple):
-    """Everything that tells one run of an experiment from another. `b1` is `None` for the optimizer's default."""
+    """Everything that tells one run of an experiment from another. A beta of `None` is the optimizer's default."""
 
     variant: str
     optimizer: str
@@ -15,6 +18,11 @@ class Run(NamedTuple):
     learning_rate: float
     weight_decay: float = 0.0
     b1: float | None = None
+    b2: float | None = None
+
+    @property
+    def is_scored(self) -> bool:
+        return self.seed < TUNING_SEED
 
 
 def untuned(variant: str, optimizer: str) -> Run:

@@ -60,7 +60,8 @@ class Text(Task):
 
     def evaluate(self, model: PyTree, data: PyTree, part: Step) -> dict[str, Scalar]:
         starts = np.linspace(self._boundary, len(self.tokens) - self.length - 1, self.test_size, dtype=np.int32)
-        return {"final_loss": self.loss(model, self._windows(jnp.asarray(starts)))}
+        parts = jnp.asarray(starts).reshape(self.evaluation_parts, -1)
+        return {"final_loss": self.loss(model, self._windows(parts[part]))}
 
     @property
     def _boundary(self) -> int:

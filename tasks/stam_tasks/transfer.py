@@ -1,8 +1,11 @@
 """Starting from trained weights."""
 
+from collections.abc import Callable
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import PyTree
 
 from stam_tasks.supervised import Supervised
@@ -16,13 +19,19 @@ class FineTuning(Supervised):
     rate_before: float = 0.3
 
     def start(self, seed: Seed) -> PyTree:
-        return _descend(self.before, self.before.start(seed), self.before.data(seed), self.rate_before)
+        return descend(self.before, self.before.start(seed), self.before.data(seed), optax.sgd, self.rate_before)
 
 
 @eqx.filter_jit
-def _descend(task: Task, model: PyTree, data: PyTree, rate: float) -> PyTree:
-    def step(model: PyTree, step: Step) -> tuple[PyTree, None]:
-        grads = jax.grad(task.loss)(model, task.batch(data, step))
-        return jax.tree.map(lambda weight, gradient: weight - rate * gradient, model, grads), None
+def descend(
+    task: Task, model: PyTree, data: PyTree, method: Callable[[float], optax.GradientTransformation], rate: float
+) -> PyTree:
+    """The model after all of the task's steps."""
+    optimizer = method(rate)
 
-    return jax.lax.scan(step, model, jnp.arange(task.steps))[0]
+    def step(carry: PyTree, step: Step) -> tuple[PyTree, None]:
+        model, state = carry
+        updates, state = optimizer.update(jax.grad(task.loss)(model, task.batch(data, step)), state)
+        return (optax.apply_updates(model, updates), state), None
+
+    return jax.lax.scan(step, (model, optimizer.init(model)), jnp.arange(task.steps))[0][0]

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from stam_bench.analysis.standings import BETTER_STREAM
 from stam_bench.analysis.statistics import Claim, Verdict, unmeasured
-from stam_bench.analysis.table import Table
+from stam_bench.analysis.table import Table, ratio_text
 from stam_bench.experiments.arena import LEVEL, families_of, scorer, single_setting, twice
 from stam_bench.experiments.arena_tasks import TASKS
 from stam_bench.optimizers.auto_variants import ABLATIONS, AUTO, CEILINGS, LOSSES
@@ -15,7 +16,7 @@ from stam_bench.running.tuning import Family, on_seeds, search
 from stam_bench.runs import Run, untuned
 from stam_bench.storage.results import Results, scores_by_run
 
-_NEAR, _BETTER_STREAM = 1.25, 0.9
+_NEAR = 1.25
 Column = dict[str, float]
 """For each task, a loss as a multiple of tuned AdamW's."""
 
@@ -56,14 +57,8 @@ class Arena:
     def twice(self) -> Column:
         """The bar of the second target. A longer run that did worse does not lower it."""
         longer = self._column({task: self._best(ADAMW, twice(task)) for task in self.adamw})
-        streams = {task: _BETTER_STREAM for task in self.adamw if TASKS[task].stream}
+        streams = {task: BETTER_STREAM for task in self.adamw if TASKS[task].stream}
         return {task: min(ratio, 1.0) for task, ratio in longer.items()} | streams
-
-
-def _ratio(value: float | None) -> str:
-    if value is None:
-        return ""
-    return "diverged" if np.isinf(value) else f"{value:.3f}" if 0.01 <= value < 10 else f"{value:.2g}"
 
 
 def _within(column: Column, limit: float, tasks: Iterable[str]) -> int:
@@ -77,7 +72,8 @@ def _setting(run: Run) -> str:
 def _table(arena: Arena, title: str, columns: Mapping[str, Column], tasks: list[str], note: str = "") -> Table:
     columns = {name: column for name, column in columns.items() if column}
     rows = [
-        {"Task": task + "*" * TASKS[task].set_aside} | {name: _ratio(own.get(task)) for name, own in columns.items()}
+        {"Task": task + "*" * TASKS[task].set_aside}
+        | {name: ratio_text(own.get(task)) for name, own in columns.items()}
         for task in tasks
     ]
     rows += [
@@ -99,7 +95,7 @@ def arena_tables(results: Results) -> list[Table]:
         table = _table(arena, title, variants(AUTO), tasks)
         for row, task in zip(table.rows, tasks, strict=False):
             best = arena.adamw[task]
-            row |= {"Twice the steps": _ratio(arena.twice().get(task)), "Tuned AdamW": f"{arena.loss(best):.3g}"}
+            row |= {"Twice the steps": ratio_text(arena.twice().get(task)), "Tuned AdamW": f"{arena.loss(best):.3g}"}
             row |= {"At": _setting(best)}
         tables.append(table)
     rivals = [family for family in arena.families if family != ADAMW]

@@ -1,5 +1,6 @@
 """All that a folder of results shows."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -7,13 +8,22 @@ from stam_bench.analysis.aggregate import Stored
 from stam_bench.analysis.answer import SWEEP, Answer, answer_of
 from stam_bench.analysis.arena import arena_claims
 from stam_bench.analysis.paper_claims import paper_claims
+from stam_bench.analysis.population import population_claims
 from stam_bench.analysis.race import race_claim
 from stam_bench.analysis.sections import Section, sections
 from stam_bench.analysis.stability import poster_claims
 from stam_bench.analysis.statistics import Claim
+from stam_bench.analysis.workloads import workload_claims
 from stam_bench.errors import BenchError
 from stam_bench.experiments import GROUPS
-from stam_bench.storage.results import RUNS_FILE, load_all
+from stam_bench.storage.results import RUNS_FILE, Results, load_all
+
+_JUDGES: dict[str, Callable[[Results], list[Claim]]] = {
+    "population": population_claims,
+    "workloads": workload_claims,
+    "arena": arena_claims,
+    "race": lambda results: [race_claim(results)],
+}
 
 
 class Findings(NamedTuple):
@@ -35,12 +45,11 @@ def analyse(directory: Path) -> Findings:
         )
     started = {name: results for name, results in stored.items() if len(results.runs)}
     claims = {
+        "The targets of stam_auto": [
+            claim for name, judge in _JUDGES.items() if name in started for claim in judge(started[name])
+        ],
         "The paper's claims": paper_claims(stored) if set(stored) & set(GROUPS["all"]) else [],
         "The poster's claims": poster_claims(stored),
-        "The targets of stam_auto": [
-            *(arena_claims(started["arena"]) if "arena" in started else []),
-            *([race_claim(started["race"])] if "race" in started else []),
-        ],
     }
     answer = answer_of(stored[SWEEP]) if SWEEP in started else None
     return Findings(stored, {work: found for work, found in claims.items() if found}, sections(stored), answer)

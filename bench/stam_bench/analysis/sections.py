@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from stam_bench.analysis import aggregate, answer, arena, phases, race, stability, streams
+from stam_bench.analysis import aggregate, answer, arena, phases, population, race, stability, streams, workloads
 from stam_bench.analysis.answer_table import answer_tables
 from stam_bench.analysis.scores import complete_runs
+from stam_bench.analysis.standings import scored_runs
 from stam_bench.analysis.table import Table
 from stam_bench.experiments import AGGREGATE, EXPERIMENTS, GROUPS, SCORED_PHASES
+from stam_bench.experiments.population import POPULATION, SIDE_BY_SIDE
+from stam_bench.experiments.workloads import WORKLOADS
 from stam_bench.optimizers.registry import WITH_STABILITY_INDEX
 from stam_bench.storage.results import Results, scores_by_run
 
@@ -19,7 +22,11 @@ _TABLES: dict[str, Callable[[Results], list[Table]]] = (
     | dict.fromkeys(stability.SWEEPS, stability.sweep_tables)
     | {"beta": streams.beta_tables, "drift": streams.drift_tables, "toy": stability.toy_tables}
     | {"arena": arena.arena_tables, "race": race.race_tables}
+    | {SIDE_BY_SIDE: population.side_by_side_tables, POPULATION: population.population_tables}
+    | {WORKLOADS.name: workloads.workload_tables}
 )
+LEADING = (SIDE_BY_SIDE, POPULATION, WORKLOADS.name)
+"""What people come for stands first."""
 
 
 class Section(NamedTuple):
@@ -32,7 +39,7 @@ class Section(NamedTuple):
 
 def sections(stored: aggregate.Stored) -> list[Section]:
     found = []
-    for name in filter(stored.__contains__, dict.fromkeys((*GROUPS["all"], *EXPERIMENTS, *stored))):
+    for name in filter(stored.__contains__, dict.fromkeys((*LEADING, *GROUPS["all"], *EXPERIMENTS, *stored))):
         results = stored[name]
         if name == AGGREGATE:
             title, tables = "All scored phases together", aggregate.aggregate_tables(stored)
@@ -52,7 +59,13 @@ def sections(stored: aggregate.Stored) -> list[Section]:
 def _warnings(results: Results) -> list[str]:
     warnings = [f"Gap in {variant}: {reason}" for variant, reason in results.gaps.items()] + results.notes
     runs, again = results.runs, f"Run {results.name} again"
-    if not results.settings["grid"]:  # a search, which asks for more as it goes
+    if results.name in LEADING:
+        started, scored = (
+            set(zip(own["variant"], own["optimizer"], strict=True)) for own in (runs, scored_runs(results))
+        )
+        if started - scored:
+            warnings.append(f"Unfinished: a rival counts only once its setting has been chosen. {again}.")
+    elif not results.settings["grid"]:  # a search, which asks for more as it goes
         experiment, known = EXPERIMENTS[results.name], scores_by_run(runs)
         names = [name for name in dict.fromkeys(runs["optimizer"]) if name in experiment.contestants]
         wanted = experiment.plan(experiment, results.variants, names, runs["seed"].nunique(), known)

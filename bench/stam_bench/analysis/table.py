@@ -1,5 +1,6 @@
 """A finished table, ready for the terminal or the page."""
 
+import math
 from typing import NamedTuple
 
 METRIC_NAMES = {
@@ -10,10 +11,20 @@ METRIC_NAMES = {
 }
 
 
+def ratio_text(value: float | None) -> str:
+    if value is None:
+        return ""
+    if math.isinf(value):
+        return "diverged"
+    return f"{value:.3f}" if 0.01 <= value < 10 else f"{value:,.0f}" if 10 <= value < 1e5 else f"{value:.2g}"
+
+
 class Table(NamedTuple):
     title: str
     rows: list[dict[str, str]]
     note: str = ""
+    commands: tuple[str, ...] = ()
+    """Lines to copy, which must not be wrapped into cells."""
 
     @property
     def columns(self) -> list[str]:

@@ -7,7 +7,7 @@ import typer
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 _DEFAULT_OUT = Path("stam-results")
-_MAX_SEEDS, _MAX_PARAMETERS = 1000, 200_000_000
+_MAX_SEEDS, _MAX_TASKS, _MAX_PARAMETERS = 1000, 2000, 200_000_000
 _Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on the Dask cluster of this scheduler.")]
 
 
@@ -20,7 +20,8 @@ def main_job(
 ) -> None:
     """Find the optimizer for your own problem, or judge the STAM paper and the stability-index poster.
 
-    With no command: phases 5, 9 and 10 on the paper's seeds, beside its published figures. No download.
+    With no command: untuned stam_auto beside tuned AdamW on four small tasks, and the paper's phases 5, 9 and 10
+    beside its published figures. No download.
     """
     if context.invoked_subcommand is None:
         from stam_bench.command import jobs
@@ -53,6 +54,19 @@ def run(
     seeds: Annotated[int | None, typer.Option(min=1, max=_MAX_SEEDS, help="How many, counted from 0.")] = None,
     quick: Annotated[bool, typer.Option("--quick", help="Small sizes and two seeds, marked as such.")] = False,
     data_dir: Annotated[Path | None, typer.Option(help="Read data sets from here, and download nothing.")] = None,
+    only: Annotated[
+        str | None,
+        typer.Option(metavar="TASKS", help="Only these variants, or kinds of drawn task, separated by commas."),
+    ] = None,
+    draw: Annotated[
+        int | None, typer.Option(min=0, metavar="SEED", help="The seed of the population's tasks.", show_default="0")
+    ] = None,
+    tasks: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=_MAX_TASKS, help="How many tasks the population has.", show_default="150, or 21 if quick"
+        ),
+    ] = None,
     scheduler: _Scheduler = None,
 ) -> None:
     """Run experiments and write the report. The same command resumes where it stopped."""
@@ -60,7 +74,7 @@ def run(
     from stam_bench.experiments.experiment import Inputs
 
     out = out or (_DEFAULT_OUT / "quick" if quick else _DEFAULT_OUT)
-    jobs.run(names, out, optimizers, seeds, Inputs(quick, data_dir), scheduler)
+    jobs.run(names, out, Inputs(quick, data_dir), jobs.Choices(optimizers, seeds, only, draw, tasks), scheduler)
 
 
 @app.command()

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -13,19 +14,20 @@ from stam_bench.command.terminal import make_console, show_findings, show_table
 from stam_bench.errors import BenchError, chosen
 from stam_bench.experiments import AGGREGATE, EXPERIMENTS, GROUPS, expand
 from stam_bench.experiments.experiment import Experiment, Inputs
+from stam_bench.experiments.population import FIRST_TASKS, POPULATION, population
 from stam_bench.optimizers.registry import OPTIMIZERS, PAPER_SEVEN
 from stam_bench.report.page import write_report
 from stam_bench.running import cluster
 from stam_bench.running.session import Request, carry_out
-from stam_bench.running.work import Here
 from stam_bench.storage import provenance
 from stam_bench.storage.results import load_all
 from stam_bench.storage.store import size_label, write_settings, write_table, write_whole
+from stam_tasks.population import kind_of
 
 
 def main_job(out: Path) -> None:
     optimizers = (*PAPER_SEVEN, "adamw", "lion")
-    requests = [
+    requests = [(FIRST_TASKS, Request(out))] + [
         (EXPERIMENTS[name], Request(out, Inputs(), optimizers, published.SEEDS[name]))
         for name in ("phase5", "phase9", "phase10")
     ]
@@ -33,15 +35,38 @@ def main_job(out: Path) -> None:
     carry_out_and_report(out, False, [*requests, (EXPERIMENTS["phase9"], Request(out, Inputs(), ("stam", "adamw")))])
 
 
-def run(
-    names: Sequence[str], out: Path, optimizers: str | None, seeds: int | None, inputs: Inputs, scheduler: str | None
-) -> None:
+class Choices(NamedTuple):
+    """The options of `run`, as they were typed."""
+
+    optimizers: str | None
+    seeds: int | None
+    only: str | None
+    draw: int | None
+    tasks: int | None
+
+
+def run(names: Sequence[str], out: Path, inputs: Inputs, choices: Choices, scheduler: str | None) -> None:
     if inputs.data_dir is not None and not inputs.data_dir.is_dir():
         raise BenchError(f"--data-dir must be a folder, and {inputs.data_dir} is not one.")
-    named = None if optimizers is None else chosen(optimizers, OPTIMIZERS, "optimizer")
-    request, wanted = Request(out, inputs, named, seeds), expand(names)
-    experiments = [EXPERIMENTS[name] for name in wanted if name != AGGREGATE]
-    carry_out_and_report(out, inputs.quick, [(own, request) for own in experiments], scheduler, AGGREGATE in wanted)
+    wanted = expand(names)
+    if POPULATION not in wanted and (choices.draw, choices.tasks) != (None, None):
+        raise BenchError(f"--draw and --tasks choose the tasks of {POPULATION}, which is not among the experiments.")
+    known = EXPERIMENTS | {POPULATION: population(choices.draw or 0, choices.tasks, inputs.quick)}
+    named = None if choices.optimizers is None else chosen(choices.optimizers, OPTIMIZERS, "optimizer")
+    requests = [
+        (known[name], Request(out, inputs, named, choices.seeds, _variants(known[name], choices.only)))
+        for name in wanted
+        if name != AGGREGATE
+    ]
+    carry_out_and_report(out, inputs.quick, requests, scheduler, AGGREGATE in wanted)
+
+
+def _variants(experiment: Experiment, only: str | None) -> tuple[str, ...] | None:
+    if only is None:
+        return None
+    kinds = {variant: kind_of(variant) if experiment.bouts else variant for variant in experiment.variants}
+    asked = chosen(only, dict.fromkeys([*kinds.values(), *kinds]), f"task in {experiment.name} named")
+    return tuple(variant for variant, kind in kinds.items() if variant in asked or kind in asked)
 
 
 def carry_out_and_report(
@@ -60,7 +85,7 @@ def carry_out_and_report(
             )
     console, gaps = make_console(stderr=True), {}
     try:
-        with contextlib.nullcontext(Here()) if scheduler is None else cluster.connect(scheduler) as workers:
+        with contextlib.nullcontext() if scheduler is None else cluster.connect(scheduler) as workers:
             for experiment, request in requests:
                 for reason in carry_out(experiment, request, workers, console).values():
                     gaps[f"{experiment.name}: {reason}"] = None

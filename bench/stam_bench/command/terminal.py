@@ -33,6 +33,8 @@ def show_table(table: Table, console: Console, justify: str = "right") -> None:
         console.print(table.title, style="bold")
     console.print(drawn)
     console.print(table.note + "\n" * bool(table.note), style="dim")
+    if table.commands:
+        console.print(*table.commands, "", sep="\n", soft_wrap=True)
 
 
 def show_findings(findings: Findings, names: Collection[str], console: Console) -> None:

@@ -53,7 +53,7 @@ def _plan(arena: Experiment, variants: Sequence[str], names: Sequence[str], seed
         if ADAMW in families and twice(task) in variants:
             yield from search(ADAMW, twice(task), seeds, score).wanted
         for name in names:
-            if "learning_rate" not in OPTIMIZERS[name].reads:
+            if not OPTIMIZERS[name].has_rate:
                 yield from on_seeds(untuned(task, name), seeds)
     for family in families:
         if cell := single_setting(family, tasks, seeds, score):
@@ -63,7 +63,7 @@ def _plan(arena: Experiment, variants: Sequence[str], names: Sequence[str], seed
 def families_of(names: Sequence[str]) -> list[Family]:
     """An optimizer that is not one of the rivals is tuned by the same search, at a constant rate."""
     rivals = {name: family for family in FAMILIES for name in family.names}
-    tunable = [name for name in names if name in OPTIMIZERS and "learning_rate" in OPTIMIZERS[name].reads]
+    tunable = [name for name in names if name in OPTIMIZERS and OPTIMIZERS[name].has_rate]
     return list(dict.fromkeys(rivals.get(name) or Family(OPTIMIZERS[name].label, (name,), 1e-3) for name in tunable))
 
 

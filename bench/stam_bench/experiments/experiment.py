@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from stam_bench.optimizers.contestant import Contestant
 from stam_bench.optimizers.registry import OPTIMIZERS
+from stam_bench.running.bouts import Bout
 from stam_bench.running.lanes import lanes_that_pay
 from stam_bench.running.runner import train
 from stam_bench.running.work import Execute
@@ -51,6 +52,12 @@ class Experiment:
     execute: Execute = train
     lanes: Callable[[Any], int] = lanes_that_pay
     contestants: Mapping[str, Contestant] = dataclasses.field(default_factory=lambda: OPTIMIZERS)
+    bouts: Callable[["Experiment", Sequence[str], Sequence[str], int, Known], list[Bout]] | None = None
+    """In place of `plan`, for many tiny tasks: the work that is left, a task at a time."""
+    fixed: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    """Further settings that all the runs in a folder must share."""
+    follows_revisions: bool = False
+    """Whether `stam_auto` runs again when its code has changed, beside the rivals' stored runs."""
     about: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """What its analysis needs to know, where that is not in the code."""
 

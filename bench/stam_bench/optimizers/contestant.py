@@ -30,6 +30,12 @@ class Contestant(NamedTuple):
     """A line that builds it, with `{rate}`, `{steps}` and `{warm_up}` to fill in."""
     identity: str | None = None
     """Tells a user's optimizer from another of the same name."""
+    stretch: int = 1
+    """It is given this multiple of the task's steps."""
+
+    @property
+    def has_rate(self) -> bool:
+        return "learning_rate" in self.reads
 
     def length(self, steps: int, endless: bool) -> dict[str, int | None]:
         """What it is told of the run's length."""

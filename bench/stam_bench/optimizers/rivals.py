@@ -17,8 +17,12 @@ def _warm_up_steps(total_steps: int) -> int:
     return total_steps // 20
 
 
-def _with_cosine(build: _Build) -> _Build:
-    def scheduled(learning_rate: Any, total_steps: int, **setting: Any) -> optax.GradientTransformation:
+def with_cosine(build: _Build) -> _Build:
+    """A 5% warm-up and then a cosine or, on a stream, a constant rate."""
+
+    def scheduled(learning_rate: Any, total_steps: int | None, **setting: Any) -> optax.GradientTransformation:
+        if total_steps is None:
+            return build(learning_rate, **setting)
         shape = optax.warmup_cosine_decay_schedule(0.0, 1.0, _warm_up_steps(total_steps), total_steps)
         return build(lambda count: learning_rate * shape(count), **setting)
 
@@ -29,18 +33,19 @@ def _muon(learning_rate: Any, b1: Any = 0.95) -> optax.GradientTransformation:
     return contrib.muon(learning_rate, beta=b1, adam_b1=b1)
 
 
-def _prodigy(learning_rate: Any, b1: Any = 0.9) -> optax.GradientTransformation:
-    return contrib.prodigy(learning_rate, betas=(b1, 0.999))
+def prodigy(learning_rate: Any, b1: Any = 0.9) -> optax.GradientTransformation:
+    """Without its safeguard, a warm-up from a rate of 0 divides zero by zero in the first step."""
+    return contrib.prodigy(learning_rate, betas=(b1, 0.999), safeguard_warmup=callable(learning_rate))
 
 
-def _schedule_free_warmed(learning_rate: Any, total_steps: int, b1: Any = 0.9) -> optax.GradientTransformation:
-    return contrib.schedule_free_adamw(learning_rate, max(_warm_up_steps(total_steps), 1), b1)
+def _schedule_free_warmed(learning_rate: Any, total_steps: int | None, b1: Any = 0.9) -> optax.GradientTransformation:
+    return contrib.schedule_free_adamw(learning_rate, total_steps and max(_warm_up_steps(total_steps), 1), b1)
 
 
 def _cosine(label: str, build: _Build, code: str, reads: tuple[str, ...] = _READS) -> Contestant:
     schedule = "optax.warmup_cosine_decay_schedule(0.0, {rate}, {warm_up}, {steps})"
     code = code.replace("{rate}", schedule)
-    return Contestant(f"{label}, cosine", _with_cosine(build), reads, knows_length=True, code=code)
+    return Contestant(f"{label}, cosine", with_cosine(build), reads, knows_length=True, code=code)
 
 
 def _both_schedules(name: str, label: str, build: _Build, code: str) -> dict[str, Contestant]:
@@ -57,7 +62,8 @@ _SCHEDULE_FREE = Contestant(
 RIVALS = {
     "adamw_cosine": _cosine("AdamW", optax.adamw, "optax.adamw({rate}, weight_decay=0.0)", (*_READS, "weight_decay")),
     **_both_schedules("muon", "Muon", _muon, "optax.contrib.muon({rate}, adam_b1=0.95)"),
-    **_both_schedules("prodigy", "Prodigy", _prodigy, "optax.contrib.prodigy({rate})"),
+    "prodigy": Contestant("Prodigy", prodigy, _READS, code="optax.contrib.prodigy({rate})"),
+    "prodigy_cosine": _cosine("Prodigy", prodigy, "optax.contrib.prodigy({rate}, safeguard_warmup=True)"),
     **_both_schedules("momo_adam", "MoMo-Adam", contrib.momo_adam, "optax.contrib.momo_adam({rate})"),
     "schedule_free": _SCHEDULE_FREE,
     "schedule_free_warmup": _SCHEDULE_FREE._replace(

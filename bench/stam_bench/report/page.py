@@ -10,7 +10,8 @@ import matplotlib as mpl
 
 from stam_bench.analysis.findings import Findings
 from stam_bench.analysis.phases import describe_environments
-from stam_bench.analysis.sections import QUICK_WARNING
+from stam_bench.analysis.sections import LEADING, QUICK_WARNING
+from stam_bench.report.auto_figures import auto_figures
 from stam_bench.report.paper_figures import paper_figures
 from stam_bench.report.poster_figures import poster_figures
 from stam_bench.report.style import RC, Drawing
@@ -21,6 +22,7 @@ from stam_bench.storage.store import write_whole
 def write_report(directory: Path, findings: Findings) -> Path:
     stored = findings.stored
     with mpl.rc_context(dict(RC)):  # pyright: ignore[reportArgumentType]
+        leading = {drawing.name: _save(drawing, directory / "figures", findings) for drawing in auto_figures(stored)}
         figures = [
             _save(drawing, directory / "figures", findings)
             for drawing in itertools.chain(sweep_figures(stored), paper_figures(stored), poster_figures(stored))
@@ -34,6 +36,8 @@ def write_report(directory: Path, findings: Findings) -> Path:
     page = templates.get_template("page.html").render(
         findings=findings,
         figures=figures,
+        leading_names=LEADING,
+        leading_figures=leading,
         quick_warning=QUICK_WARNING,
         gaps={name: results.gaps for name, results in stored.items() if results.gaps},
         environments=describe_environments(environments),

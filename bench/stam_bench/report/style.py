@@ -31,6 +31,10 @@ _LOOKS = {
     "spp": ("#33BBEE", "D"),
     "stam_auto": ("#CC3311", "*"),
     "adamw_cosine": ("#117733", "v"),
+    "stam_auto_light": ("#EE99AA", "*"),
+    "muon": ("#0077BB", "o"),
+    "prodigy": ("#DDAA33", "s"),
+    "schedule_free": ("#228833", "D"),
 }
 GUIDE = "#666666"
 RC = {

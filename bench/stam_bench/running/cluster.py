@@ -13,8 +13,7 @@ from typing import Any
 
 from stam_bench.errors import BenchError
 from stam_bench.running.origins import is_users
-from stam_bench.running.work import Advance, Piece
-from stam_bench.runs import Finished
+from stam_bench.running.work import Advance, Done, Piece, Work
 from stam_bench.storage import provenance
 
 _CONNECT_SECONDS, _WORKER_SECONDS = 10, 60
@@ -47,7 +46,7 @@ class Cluster:
         self._client = client
         self._sent: dict[int, tuple[Any, Any]] = {}
 
-    def finish(self, work: Iterable[Piece], advance: Advance) -> Iterator[tuple[Finished, dict[str, Any]]]:
+    def finish(self, work: Iterable[Work], advance: Advance) -> Done:
         import distributed
 
         futures = distributed.as_completed([self._submit(piece) for piece in work], loop=self._client.loop)
@@ -63,7 +62,9 @@ class Cluster:
             advance(len(finished))
             yield finished, environment
 
-    def _submit(self, piece: Piece) -> Any:
+    def _submit(self, piece: Work) -> Any:
+        if not isinstance(piece, Piece):
+            return self._client.submit(_do, _packed(piece), provenance.numerics(), pure=False)
         bare = _packed(piece._replace(task=None, contestant=None))  # pyright: ignore[reportArgumentType]
         shared = (self._send(piece.task), self._send(piece.contestant))
         return self._client.submit(_do, bare, provenance.numerics(), *shared, pure=False)
@@ -103,8 +104,10 @@ def _unpacked(parcel: _Parcel) -> Any:
     return pickle.loads(parcel.packed)
 
 
-def _do(piece: bytes, numerics: dict[str, Any], task: _Parcel, contestant: _Parcel) -> bytes:
+def _do(piece: bytes, numerics: dict[str, Any], *shared: _Parcel) -> bytes:
     if provenance.numerics() != numerics:
         raise BenchError(f"A worker has the JAX options {provenance.numerics()}, and this process {numerics}.")
-    whole = pickle.loads(piece)._replace(task=_unpacked(task), contestant=_unpacked(contestant))
+    whole = pickle.loads(piece)
+    if shared:
+        whole = whole._replace(task=_unpacked(shared[0]), contestant=_unpacked(shared[1]))
     return pickle.dumps((whole.do(), provenance.environment()))

@@ -1,108 +1,37 @@
 """The one runner: it trains a task with an optimizer, mapped over seeds and hyperparameters.
 
-The gradient is compiled once per task, and the update once per optimizer and model shape, so that their
-compile times add rather than multiply. Steps are driven from Python, which also keeps convolutions out of
-`lax.scan`, where XLA runs them many times slower on a CPU.
+Steps are driven from Python unless one loop is asked for. That keeps convolutions out of `lax.scan`, where XLA runs
+them many times slower on a CPU.
 """
 
 import functools
 import threading
+import time
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
-from jaxtyping import Array, PyTree
+from jaxtyping import PyTree
 
-import stam
 from stam_bench.optimizers.contestant import Contestant
 from stam_bench.running.lanes import MOST_LANES, Lanes
+from stam_bench.running.programs import (
+    Carry,
+    Given,
+    Parts,
+    Programs,
+    Skeleton,
+    in_one_loop,
+    optimizer_programs,
+    task_programs,
+)
 from stam_bench.runs import Outcome, Run, worst_score
 from stam_tasks.task import Task
 
-
-class _Skeleton(NamedTuple):
-    """A task without its arrays, in a form that can key a cache whatever containers it holds."""
-
-    structure: Any
-    leaves: tuple[Any, ...]
-
-    def filled(self, arrays: Task) -> Task:
-        return eqx.combine(arrays, self.structure.unflatten(self.leaves))
-
-
-class _TaskPrograms(NamedTuple):
-    gradient: Callable[..., Any]
-    evaluate: Callable[..., Any]
-
-
-class _OptimizerPrograms(NamedTuple):
-    init: Callable[..., Any]
-    update: Callable[..., Any]
-    evaluated: Callable[..., Any]
-
-
-@functools.lru_cache(maxsize=32)
-def _task_programs(skeleton: _Skeleton, lanes: Lanes) -> _TaskPrograms:
-    """Compiled for a task without its arrays, which are arguments rather than constants."""
-
-    def gradient(arrays: Task, step: Array, model: PyTree, data: PyTree) -> tuple[Array, PyTree]:
-        task = skeleton.filled(arrays)
-        loss, grads = jax.value_and_grad(task.loss)(model, task.batch(data, step))
-        return loss, task.disturb(grads, data, step)
-
-    def evaluate(arrays: Task, part: Array, model: PyTree, data: PyTree) -> dict[str, Array]:
-        return skeleton.filled(arrays).evaluate(model, data, part)
-
-    return _TaskPrograms(*(jax.jit(lanes.map(program, (None, None, 0, 0))) for program in (gradient, evaluate)))
-
-
-@functools.lru_cache(maxsize=64)
-def _optimizer_programs(
-    contestant: Contestant, lanes: Lanes, length: tuple[tuple[str, int | None], ...], skeleton: _Skeleton | None
-) -> _OptimizerPrograms:
-    build = functools.partial(contestant.build, **dict(length))
-
-    def init(setting: dict[str, Array], model: PyTree) -> PyTree:
-        return build(**setting).init(model)
-
-    def update(
-        model: PyTree,
-        state: PyTree,
-        grads: PyTree,
-        loss: Array,
-        setting: dict[str, Array],
-        shared: Any,
-        data: PyTree,
-    ) -> tuple[PyTree, PyTree, dict[str, Array]]:
-        extra: dict[str, Any] = {"value": loss}
-        if skeleton is not None:
-            task = skeleton.filled(shared[0])
-            batch = task.batch(data, shared[1])
-            extra |= {"grad": grads, "value_fn": lambda params: task.loss(params, batch)}
-        updates, state = optax.with_extra_args_support(build(**setting)).update(grads, state, model, **extra)
-        return optax.apply_updates(model, updates), state, {"loss": loss} | _trace(state)
-
-    return _OptimizerPrograms(
-        jax.jit(lanes.map(init, (0, 0))),
-        jax.jit(lanes.map(update, (0, 0, 0, 0, 0, None, 0)), donate_argnums=(0, 1)),
-        jax.jit(lanes.map(contestant.evaluated or (lambda state, model: model), (0, 0))),
-    )
-
-
-def _trace(state: PyTree) -> dict[str, Array]:
-    report = stam.diagnostics(state)
-    betas = jax.tree.leaves(report.beta1)
-    index = report.stability_index
-    values = {
-        "beta1": jnp.mean(jnp.stack([beta.mean() for beta in betas])) if betas else None,
-        "stability_index": None if index is None else index.ravel()[0],  # the outermost, if a user's has its own
-        "solver_residual": report.solver_residual,
-    }
-    return {name: value for name, value in values.items() if value is not None}
+Columns = dict[str, np.ndarray]
+"""Named figures, each with the lanes on its first axis."""
 
 
 class _Latest(threading.local):
@@ -114,11 +43,11 @@ class _Latest(threading.local):
         if task is self.task:
             return
         arrays, rest = eqx.partition(task, eqx.is_array)
-        self.skeleton = _Skeleton(jax.tree.structure(rest), tuple(jax.tree.leaves(rest)))
+        self.skeleton = Skeleton(jax.tree.structure(rest), tuple(jax.tree.leaves(rest)))
         self.arrays = functools.lru_cache(maxsize=2)(lambda lanes: lanes.share(arrays))
         # Not under `jit`: random draws compile slowly, and this way tasks share them.
         self.start = functools.lru_cache(maxsize=MOST_LANES)(
-            lambda seed: (task.start(jnp.int32(seed)), task.data(jnp.int32(seed)))
+            lambda seed: (Parts.of(task, task.start(jnp.int32(seed))), task.data(jnp.int32(seed)))
         )
         self.task = task
 
@@ -127,54 +56,102 @@ _latest = _Latest()
 
 
 def train(
-    task: Task, contestant: Contestant, runs: Sequence[Run], lanes: Lanes, advance: Callable[[float], None]
+    task: Task,
+    contestant: Contestant,
+    runs: Sequence[Run],
+    lanes: Lanes,
+    advance: Callable[[float], None],
+    *,
+    one_loop: bool = False,
+    looks: int = 0,
+    timed: bool = False,
 ) -> list[Outcome]:
-    """Train as many runs as there are lanes, or fewer. `advance` is told each share of the work as it is done."""
+    """Train as many runs as there are lanes, or fewer. `advance` is told each share of the work as it is done.
+
+    With `looks`, the held-out loss is a curve too: the start, and that many evenly spaced steps. A `timed` run
+    records the seconds of its steps, without compiling or evaluating, and its memory.
+    """
     _latest.prepare(task)
-    arrays, skeleton = _latest.arrays(lanes), _latest.skeleton
-    programs = _task_programs(skeleton, lanes)
-    length = tuple(contestant.length(task.steps, task.is_stream).items())
-    optimizer = _optimizer_programs(contestant, lanes, length, skeleton if contestant.calls_loss else None)
+    skeleton, length = _latest.skeleton, tuple(contestant.length(task.steps, task.is_stream).items())
+    programs = Programs(
+        task_programs(skeleton, task.players, lanes),
+        optimizer_programs(contestant, lanes, length, skeleton if contestant.calls_loss else None),
+    )
     setting = lanes.stack([jax.tree.map(np.float32, contestant.setting(run)) for run in runs])
-    model, data = lanes.stack([_latest.start(run.seed) for run in runs])
+    starts = [_latest.start(run.seed) for run in runs]
+    parts, data = lanes.stack(starts)
+    given = Given(_latest.arrays(lanes), data, setting)
+    carry = programs.first(given, parts)
+    peak = programs.compile_ahead(given, carry) if timed else 0
 
-    initial, state = _flatten(model), optimizer.init(setting, model)
-    traces = []
-    for step in np.arange(task.steps, dtype=np.int32):
-        loss, grads = programs.gradient(arrays, step, model, data)
-        context = ((arrays, step), data) if contestant.calls_loss else (None, None)
-        model, state, trace = optimizer.update(model, state, grads, loss, setting, *context)
+    def evaluate(carry: Carry) -> Columns:
+        scored, numbers = programs.scored(carry), np.arange(task.evaluation_parts, dtype=np.int32)
+        found = [jax.device_get(programs.task.evaluate(given.arrays, part, scored, data)) for part in numbers]
+        return {key: np.mean([part[key] for part in found], axis=0, dtype=float) for key in found[0]}
+
+    take_steps = _in_one_loop if one_loop else _one_by_one
+    stretches = np.array_split(np.arange(task.steps, dtype=np.int32), np.clip(looks, 1, task.steps))
+    traces, evaluations, clock = [], [evaluate(carry)] if looks else [], [0.0]
+    for steps in stretches:
+        jax.block_until_ready(carry)
+        started = time.perf_counter()
+        carry, trace = take_steps(programs, given, carry, steps, lambda count: advance(count / task.steps))
+        clock.append(clock[-1] + time.perf_counter() - started)
         traces.append(trace)
-        if step > 0:  # waiting for the step before this one keeps the device busy, and the queue short
-            traces[-2] = {key: np.array(value) for key, value in traces[-2].items()}
-        advance(1 / task.steps)
+        evaluations.append(evaluate(carry))
 
-    if contestant.evaluated is not None:
-        model = optimizer.evaluated(state, model)
-    parts = np.arange(task.evaluation_parts, dtype=np.int32)
-    evaluations = [jax.device_get(programs.evaluate(arrays, part, model, data)) for part in parts]
-    scores = {key: np.mean([part[key] for part in evaluations], axis=0, dtype=float) for key in evaluations[0]}
-    with np.errstate(invalid="ignore"):
-        scores["distance"] = np.linalg.norm(_flatten(model) - initial, axis=1)
-    curves = {key: np.stack([trace[key] for trace in traces], axis=1) for key in traces[0]}
+    curves = {key: np.concatenate([trace[key] for trace in traces], axis=1) for key in traces[0]}
+    if looks:
+        curves["held_out_loss"] = np.stack([scores["final_loss"] for scores in evaluations], axis=1)
+    shared = {"held_out_step": np.cumsum([0, *map(len, stretches)])} if looks else {}
+    shared |= {"held_out_seconds": np.array(clock)} if looks and timed else {}
+    cost = {"seconds": round(clock[-1], 2), "peak_bytes": peak} if timed else {}
+    ends = [np.asarray(leaf) for leaf in jax.tree.leaves(programs.scored(carry).trained)]
     return [
         _outcome(
             task,
-            {key: float(value[lane]) for key, value in scores.items()},
-            {key: value[lane] for key, value in curves.items()},
+            {key: float(value[lane]) for key, value in evaluations[-1].items()}
+            | {"distance": _distance(start.trained, [leaf[lane] for leaf in ends])},
+            cost,
+            {key: value[lane] for key, value in curves.items()} | shared,
         )
-        for lane in range(len(runs))
+        for lane, (start, _) in enumerate(starts)
     ]
 
 
-def _flatten(models: PyTree) -> np.ndarray:
-    rows = [np.asarray(leaf).reshape(len(leaf), -1) for leaf in jax.tree.leaves(models)]
-    return np.concatenate([row.astype(complex if np.iscomplexobj(row) else float) for row in rows], axis=1)
+def _one_by_one(
+    programs: Programs, given: Given, carry: Carry, steps: np.ndarray, advance: Callable[[int], None]
+) -> tuple[Carry, Columns]:
+    traces = []
+    for step in steps:
+        carry, trace = programs.step(given, carry, step)
+        traces.append(trace)
+        if len(traces) > 1:  # waiting for the step before this one keeps the device busy, and the queue short
+            traces[-2] = {key: np.array(value) for key, value in traces[-2].items()}
+        advance(1)
+    return carry, {key: np.stack([trace[key] for trace in traces], axis=1) for key in traces[0]}
 
 
-def _outcome(task: Task, evaluation: dict[str, float], curves: dict[str, np.ndarray]) -> Outcome:
+def _in_one_loop(
+    programs: Programs, given: Given, carry: Carry, steps: np.ndarray, advance: Callable[[int], None]
+) -> tuple[Carry, Columns]:
+    carry, trace = jax.block_until_ready(in_one_loop(programs)(given, carry, steps))
+    advance(len(steps))
+    return carry, {key: np.asarray(value).T for key, value in trace.items()}
+
+
+def _distance(start: PyTree, end: list[np.ndarray]) -> float:
+    with np.errstate(invalid="ignore"):
+        moves = (
+            np.linalg.norm(last.astype(complex if np.iscomplexobj(last) else float) - np.asarray(first))
+            for first, last in zip(jax.tree.leaves(start), end, strict=True)
+        )
+        return float(np.linalg.norm(list(moves)))
+
+
+def _outcome(task: Task, evaluation: dict[str, float], cost: dict[str, float], curves: Columns) -> Outcome:
     with np.errstate(invalid="ignore", over="ignore"):
         scores = task.summarise(curves["loss"].astype(float)) | evaluation
-    if np.isfinite(curves["loss"]).all() and np.isfinite(list(scores.values())).all():
-        return Outcome(scores, curves)
-    return Outcome({metric: worst_score(metric) for metric in scores}, curves, diverged=True)
+    if (task.forgives_bad_losses or np.isfinite(curves["loss"]).all()) and np.isfinite(list(scores.values())).all():
+        return Outcome(scores | cost, curves)
+    return Outcome({metric: worst_score(metric) for metric in scores} | cost, curves, diverged=True)

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,9 +11,10 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from stam_bench.experiments.experiment import QUICK_SEEDS, Experiment, Inputs
-from stam_bench.running.cluster import Cluster
+from stam_bench.running.bouts import Bout
 from stam_bench.running.lanes import Lanes
-from stam_bench.running.work import Here, pieces
+from stam_bench.running.processes import local_workers
+from stam_bench.running.work import Here, Workers, pieces
 from stam_bench.runs import Run
 from stam_bench.storage import provenance
 from stam_bench.storage.store import Store
@@ -27,60 +28,108 @@ class Request(NamedTuple):
     inputs: Inputs = Inputs()
     optimizers: tuple[str, ...] | None = None
     seeds: int | None = None
+    variants: tuple[str, ...] | None = None
 
 
 def protocol(experiment: Experiment, quick: bool) -> dict[str, Any]:
-    """The settings that all runs in one folder share, besides their tasks."""
+    """The settings that all runs in one folder share, besides their tasks. A draw of tasks may grow."""
     return {
         "experiment": experiment.name,
         "quick": quick,
-        "variants": list(experiment.variants),
+        **experiment.fixed,
+        **({} if experiment.bouts else {"variants": list(experiment.variants)}),
         "grid": dict(experiment.grid),
         "metric": experiment.metric,
         "numerics": provenance.numerics(),
     }
 
 
-def carry_out(experiment: Experiment, request: Request, workers: Here | Cluster, console: Console) -> dict[str, str]:
+class _Session(NamedTuple):
+    experiment: Experiment
+    inputs: Inputs
+    variants: Sequence[str]
+    names: Sequence[str]
+    seeds: int
+    store: Store
+    progress: Progress
+
+    @property
+    def title(self) -> str:
+        return self.experiment.name + " (quick)" * self.inputs.quick
+
+    def record_optimizers(self, names: Iterable[str]) -> None:
+        # Those that are not asked for are checked too, or the report would pass their old runs off as today's.
+        for name in dict.fromkeys([*names, *filter(self.experiment.contestants.__contains__, self.store.revised)]):
+            contestant = self.experiment.contestants[name]
+            if self.experiment.follows_revisions and "stam." in contestant.code:
+                self.store.record_revision(name, provenance.revision(contestant.code))
+            else:
+                self.store.record_optimizer(name, contestant)
+
+    def log_progress(self) -> None:
+        if not self.progress.console.is_terminal:  # a log cannot redraw a line
+            self.progress.console.print(self.progress.get_renderable())
+
+
+def carry_out(experiment: Experiment, request: Request, cluster: Workers | None, console: Console) -> dict[str, str]:
     """Run an experiment to its end. Returns why each variant that lacked its data could not run."""
     quick = request.inputs.quick
     seeds = request.seeds or (min(experiment.seeds, QUICK_SEEDS) if quick else experiment.seeds)
-    names = request.optimizers or experiment.optimizers
+    variants, names = request.variants or list(experiment.variants), request.optimizers or experiment.optimizers
     with (
         Store.open(request.out / experiment.name, protocol(experiment, quick)) as store,
         _progress(console) as progress,
     ):
+        session = _Session(experiment, request.inputs, variants, names, seeds, store, progress)
+        if experiment.bouts is None:
+            return _follow_plan(session, cluster or Here())
+        session.record_optimizers(names)
+        left = functools.partial(experiment.bouts, experiment, variants, names, seeds)
+        while bouts := left(store.done):
+            _hold_bouts(session, bouts, cluster or local_workers(len(bouts)))
+    return {}
 
-        def wanted(variants: Iterable[str]) -> list[Run]:
-            return list(dict.fromkeys(experiment.plan(experiment, list(variants), names, seeds, store.done)))
 
-        for name in dict.fromkeys(run.optimizer for run in wanted(experiment.variants)):
-            store.record_optimizer(name, experiment.contestants[name])
-        unfinished = {run.variant for run in wanted(experiment.variants) if run not in store.done}
-        tasks, gaps = _build_tasks(experiment, request.inputs, store, unfinished)
-        store.record_about(experiment.about)
-        lanes = functools.cache(lambda variant: Lanes(experiment.lanes(tasks[variant]), workers.devices))
+def _hold_bouts(session: _Session, bouts: Sequence[Bout], workers: Workers) -> None:
+    bar = session.progress.add_task(f"{session.title}, tasks", total=len(bouts))
+    slots = {bout.slot.name: bout.slot for bout in bouts}
+    for finished, environment in workers.finish(bouts, lambda runs: None):
+        run, outcome = finished[0]
+        session.store.record_task(run.variant, slots[run.variant].task(int(outcome.scores["attempt"])))
+        session.store.add(finished, environment)
+        session.progress.advance(bar)
+        session.log_progress()
+    session.progress.update(bar, visible=session.progress.console.is_terminal)
 
-        title = experiment.name + " (quick)" * quick
-        bar = progress.add_task(title, visible=False)
-        while (runs := wanted(tasks)) and (pending := [run for run in runs if run not in store.done]):
-            progress.update(bar, total=len(runs), completed=len(runs) - len(pending), visible=True)
-            left = Counter((run.variant, run.optimizer) for run in pending)
-            work = (
-                piece
-                for (variant, name), alike in itertools.groupby(sorted(pending, key=_in_turn(left)), _compiled_for)
-                for piece in pieces(
-                    experiment.execute, tasks[variant], experiment.contestants[name], alike, lanes(variant)
-                )
-            )
-            for finished, environment in workers.finish(work, functools.partial(progress.advance, bar)):
-                store.add(finished, environment)
-                left.subtract(_compiled_for(run) for run, _ in finished)
-                progress.update(bar, description=f"{title} {finished[0][0].optimizer}")
-                # A log cannot redraw a line, so it gets one per optimizer.
-                if not console.is_terminal and not left[_compiled_for(finished[0][0])]:
-                    console.print(progress.get_renderable())
-            progress.update(bar, description=title, completed=len(runs))
+
+def _follow_plan(session: _Session, workers: Workers) -> dict[str, str]:
+    experiment, store, progress = session.experiment, session.store, session.progress
+
+    def wanted(variants: Iterable[str]) -> list[Run]:
+        runs = experiment.plan(experiment, list(variants), session.names, session.seeds, store.done)
+        return list(dict.fromkeys(runs))
+
+    session.record_optimizers(run.optimizer for run in wanted(session.variants))
+    tasks, gaps = _build_tasks(session, {run.variant for run in wanted(session.variants) if run not in store.done})
+    store.record_about(experiment.about)
+    lanes = functools.cache(lambda variant: Lanes(experiment.lanes(tasks[variant]), workers.devices))
+
+    bar = progress.add_task(session.title, visible=False)
+    while (runs := wanted(tasks)) and (pending := [run for run in runs if run not in store.done]):
+        progress.update(bar, total=len(runs), completed=len(runs) - len(pending), visible=True)
+        left = Counter((run.variant, run.optimizer) for run in pending)
+        work = (
+            piece
+            for (variant, name), alike in itertools.groupby(sorted(pending, key=_in_turn(left)), _compiled_for)
+            for piece in pieces(experiment.execute, tasks[variant], experiment.contestants[name], alike, lanes(variant))
+        )
+        for finished, environment in workers.finish(work, functools.partial(progress.advance, bar)):
+            store.add(finished, environment)
+            left.subtract(_compiled_for(run) for run, _ in finished)
+            progress.update(bar, description=f"{session.title} {finished[0][0].optimizer}")
+            if not left[_compiled_for(finished[0][0])]:
+                session.log_progress()
+        progress.update(bar, description=session.title, completed=len(runs))
     return gaps
 
 
@@ -93,14 +142,12 @@ def _in_turn(kinds: Iterable[tuple[str, str]]) -> Callable[[Run], int]:
     return lambda run: places[_compiled_for(run)]
 
 
-def _build_tasks(
-    experiment: Experiment, inputs: Inputs, store: Store, unfinished: Collection[str]
-) -> tuple[dict[str, Any], dict[str, str]]:
+def _build_tasks(session: _Session, unfinished: Collection[str]) -> tuple[dict[str, Any], dict[str, str]]:
     """The tasks whose data can be had, and why each of the others that has runs to do cannot."""
-    tasks, gaps = {}, {}
-    for variant, build in experiment.variants.items():
+    tasks, gaps, store = {}, {}, session.store
+    for variant in session.variants:
         try:
-            tasks[variant] = build(inputs)
+            tasks[variant] = session.experiment.variants[variant](session.inputs)
         except DataError as error:
             if variant in unfinished:
                 gaps[variant] = str(error)

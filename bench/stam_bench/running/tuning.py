@@ -2,10 +2,10 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from stam_bench.runs import Run
+from stam_bench.runs import Known, Run
 
 B1S = (0.1, 0.5, 0.8, 0.9, 0.95, 0.98)
 _FIRST_B1S, _FINALISTS = (0.5, 0.9), 3
@@ -13,6 +13,10 @@ _RUNGS_PER_DECADE, _LOWEST_RUNG, _HIGHEST_RUNG = 4, -36, 20
 
 Score = Callable[[Run], float | None]
 """A run's loss, or `None` if it has not been run."""
+
+
+def score_in(known: Known, metric: str) -> Score:
+    return lambda run: known[run][metric] if run in known else None
 
 
 def rate_of(rung: int) -> float:
@@ -40,40 +44,57 @@ class Family(NamedTuple):
 class Search(NamedTuple):
     wanted: list[Run]
     best: Run | None = None
-    """On seed 0; `None` until all that is wanted has been run."""
+    """On the first of its seeds; `None` until all that is wanted has been run."""
 
 
 def on_seeds(run: Run, seeds: int) -> list[Run]:
-    return [run._replace(seed=seed) for seed in range(seeds)]
+    """The run's own seed, and those after it."""
+    return [run._replace(seed=run.seed + more) for more in range(seeds)]
+
+
+def climb(
+    first: Sequence[Run], around: Callable[[Run], Iterable[Sequence[Run]]], score: Score, budget: float = math.inf
+) -> tuple[list[Run], list[Run] | None]:
+    """The runs that a local search wants, as far as `score` can tell, and their ranking once it has ended.
+
+    `around` gives groups of settings near the best so far. The first group that holds anything new is tried next.
+    """
+    wanted = list(first)
+    while all(score(run) is not None for run in wanted):
+        ranked = sorted(wanted, key=lambda run: (score(run), run.learning_rate))
+        fresh = ([run for run in group if run not in wanted] for group in around(ranked[0]))
+        if len(wanted) >= budget or not (group := next(filter(None, fresh), None)):
+            return wanted, ranked
+        wanted += group
+    return wanted, None
+
+
+def other_rates(run: Run, rungs: Iterable[int]) -> list[Run]:
+    """The same setting, these many quarter-decades away."""
+    reached = (rung_of(run.learning_rate) + rung for rung in rungs)
+    return [run._replace(learning_rate=rate_of(rung)) for rung in reached if _LOWEST_RUNG <= rung <= _HIGHEST_RUNG]
+
+
+def play_off(wanted: list[Run], ranked: list[Run] | None, seeds: int, score: Score) -> Search:
+    """The best few of a climb run on `seeds` seeds in all, and the lowest mean wins."""
+    if ranked is None:
+        return Search(wanted)
+    finalists = [on_seeds(run, seeds) for run in ranked[:_FINALISTS]]
+    wanted = wanted + [run for runs in finalists for run in runs[1:]]
+    if None in map(score, wanted):
+        return Search(wanted)
+    return Search(wanted, min(finalists, key=lambda runs: sum(score(run) or 0.0 for run in runs))[0])
 
 
 def search(family: Family, variant: str, seeds: int, score: Score) -> Search:
-    """Replay the search as far as `score` allows.
-
-    On seed 0, the first grid grows around its best cell until that beats all of its neighbours. The best few
-    then run on every seed, and the lowest mean wins.
-    """
-
-    def total(runs: Sequence[Run]) -> float:
-        return sum(score(run) or 0.0 for run in runs)
-
-    wanted = family.first_grid(variant)
-    while all(score(run) is not None for run in wanted):
-        ranked = sorted(wanted, key=lambda run: (score(run), run.learning_rate))
-        if fresh := [run for run in _neighbours(ranked[0], family) if run not in wanted]:
-            wanted += fresh
-            continue
-        finalists = [on_seeds(run, seeds) for run in ranked[:_FINALISTS]]
-        wanted += [run for runs in finalists for run in runs[1:]]
-        return Search(wanted, None if None in map(score, wanted) else min(finalists, key=total)[0])
-    return Search(wanted)
+    """The arena's search. On seed 0, the first grid grows around its best cell until that beats all its neighbours."""
+    return play_off(*climb(family.first_grid(variant), lambda run: [_neighbours(run, family)], score), seeds, score)
 
 
 def _neighbours(run: Run, family: Family) -> list[Run]:
-    rung, place = rung_of(run.learning_rate), B1S.index(run.b1)
-    rungs = range(max(rung - 2, _LOWEST_RUNG), min(rung + 2, _HIGHEST_RUNG) + 1)
+    place = B1S.index(run.b1)
     around = [
-        *(run._replace(learning_rate=rate_of(other)) for other in rungs),
+        *other_rates(run, range(-2, 3)),
         *(run._replace(b1=b1) for b1 in B1S[max(place - 1, 0) : place + 2]),
         *(run._replace(optimizer=name) for name in family.names),
     ]

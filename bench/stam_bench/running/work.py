@@ -4,7 +4,7 @@ import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 
@@ -15,6 +15,21 @@ from stam_bench.storage import provenance
 
 Advance = Callable[[float], None]
 Execute = Callable[[Any, Contestant, Sequence[Run], Lanes, Advance], list[Outcome]]
+
+
+class Work(Protocol):
+    def do(self, advance: Advance = ...) -> Finished: ...
+
+
+Done = Iterator[tuple[Finished, dict[str, Any]]]
+"""The outcomes of each piece of work as it ends, with a description of the machine that made them."""
+
+
+class Workers(Protocol):
+    @property
+    def devices(self) -> int: ...
+
+    def finish(self, work: Iterable[Work], advance: Advance) -> Done: ...
 
 
 class Piece(NamedTuple):
@@ -55,6 +70,5 @@ class Here:
     def devices(self) -> int:
         return jax.local_device_count()
 
-    def finish(self, work: Iterable[Piece], advance: Advance) -> Iterator[tuple[Finished, dict[str, Any]]]:
-        """The outcomes of each piece as it ends, with a description of the machine that made them."""
+    def finish(self, work: Iterable[Work], advance: Advance) -> Done:
         return ((piece.do(advance), provenance.environment()) for piece in work)

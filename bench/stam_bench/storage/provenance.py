@@ -8,10 +8,13 @@ import os
 import platform
 from collections.abc import Callable
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+
+import stam
 
 
 @functools.singledispatch
@@ -27,6 +30,8 @@ def describe(value: Any) -> Any:
         return f"{value.dtype}{list(value.shape)} sha256:{digest}"
     if isinstance(value, tuple):
         return [describe(item) for item in value]
+    if isinstance(value, dict):
+        return {key: describe(item) for key, item in value.items()}
     return value
 
 
@@ -39,6 +44,12 @@ def describe_factory(build: Callable[..., Any]) -> dict[str, Any]:
 def fingerprint(function: Callable[..., Any], *arguments: Any) -> str:
     """A digest of what a function compiles to, the values that it closes over included."""
     return hashlib.sha256(jax.jit(function).lower(*arguments).as_text().encode()).hexdigest()
+
+
+def revision(line: str) -> str:
+    """A short digest of the library's source, and of the line that calls it."""
+    sources = (path.read_text("utf-8") for path in sorted(Path(stam.__file__).parent.rglob("*.py")))
+    return hashlib.sha256("".join([line, *sources]).encode()).hexdigest()[:6]
 
 
 def numerics() -> dict[str, Any]:

@@ -70,8 +70,8 @@ class Results:
         """Without the trained runs whose curves have been deleted."""
         if "distance" not in self.runs or not self.settings["variants"]:
             return self
-        kept = np.array([curves_path(self.folder, run).exists() for run in runs_of(self.runs)], bool)
-        return dataclasses.replace(self, runs=self.runs[kept])
+        kept = [not run.is_scored or curves_path(self.folder, run).exists() for run in runs_of(self.runs)]
+        return dataclasses.replace(self, runs=self.runs[np.array(kept, bool)])
 
     def curves(self, rows: Any, name: str) -> np.ndarray:
         """One curve of each of these rows, stacked."""
@@ -92,8 +92,8 @@ def curves_path(folder: Path, run: Run) -> Path:
 
 def runs_of(rows: Any) -> list[Run]:
     return [
-        Run(variant, optimizer, int(seed), float(rate), float(decay), None if math.isnan(b1) else float(b1))
-        for variant, optimizer, seed, rate, decay, b1 in rows[list(Run._fields)].itertuples(index=False)
+        Run(variant, optimizer, int(seed), float(rate), float(decay), *(None if math.isnan(b) else b for b in betas))
+        for variant, optimizer, seed, rate, decay, *betas in rows[list(Run._fields)].itertuples(index=False)
     ]
 
 

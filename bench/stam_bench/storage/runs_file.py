@@ -12,8 +12,9 @@ from stam_bench.runs import Run, worst_score
 
 _STATUSES = ("ok", "diverged")
 _NAMES = ("variant", "optimizer", "size", "status")
-_SCORES = ("final_loss", "final_accuracy", "online_loss", "recovery_steps")
-_NUMBERS = (*Run._fields[2:], *_SCORES, "distance", "parameter_bytes", "state_bytes", "step_microseconds", "seconds")
+_SCORES = ("final_loss", "final_accuracy", "online_loss", "recovery_steps", "score")
+_COSTS = ("parameter_bytes", "state_bytes", "peak_bytes", "step_microseconds", "seconds")
+_NUMBERS = (*Run._fields[2:], *_SCORES, *_COSTS, "distance", "attempt")
 
 
 def empty_runs() -> Any:
@@ -54,6 +55,8 @@ def _parse(text: str) -> Any:
     cells.index += header + 1  # line numbers
     cells = cells.set_axis(cells.iloc[0].str.lower().tolist(), axis=1).iloc[1:]
     cells = cells.loc[(cells != "").any(axis=1), cells.columns != ""]
+    if "b2" not in cells:  # it is optional, since few experiments search it
+        cells.insert(len(cells.columns) - 1, "b2", "")
     if missing := set(empty_runs()) - set(cells):
         raise ValueError(f"it lacks the columns {', '.join(sorted(missing))}")
     if cells.columns.has_duplicates:
@@ -62,7 +65,7 @@ def _parse(text: str) -> Any:
     runs = pd.DataFrame({name: _column(name, cells[name], separator) for name in cells})
     _refuse(~runs["status"].isin(_STATUSES), "a status other than ok or diverged")
     _refuse(
-        runs[list(Run._fields[:-1])].replace("", np.nan).isna().any(axis=1),
+        runs[list(Run._fields[:-2])].replace("", np.nan).isna().any(axis=1),
         "an empty cell where the run is named",
     )
     _refuse(runs.duplicated(list(Run._fields)), "a run that is already listed")

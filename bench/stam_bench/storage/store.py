@@ -49,7 +49,9 @@ class Store:
     def __init__(self, folder: Path, protocol: Mapping[str, Any]) -> None:
         self._folder = folder
         protocol = json.loads(json.dumps(protocol))  # as it will read back
-        self._settings: dict[str, Any] = dict(protocol) | {"tasks": {}, "gaps": {}, "environments": []}
+        self._settings: dict[str, Any] = (
+            {"variants": []} | dict(protocol) | {"tasks": {}, "gaps": {}, "environments": []}
+        )
         runs = traced = empty_runs()
         if (folder / RUNS_FILE).exists():
             stored = results.load(folder)
@@ -77,6 +79,8 @@ class Store:
 
     def record_task(self, variant: str, task: Any) -> None:
         self._settings["gaps"].pop(variant, None)
+        if variant not in self._settings["variants"]:
+            self._settings["variants"].append(variant)
         self._record("tasks", variant, provenance.describe(task), any(run.variant == variant for run in self._listed))
 
     def record_optimizer(self, name: str, contestant: Contestant) -> None:
@@ -85,6 +89,33 @@ class Store:
         if contestant.identity or "identity" in self._settings.get("optimizers", {}).get(name, {}):
             description = {"identity": contestant.identity}
         self._record("optimizers", name, description, used)
+
+    @property
+    def revised(self) -> list[str]:
+        """The optimizers whose revision is on record."""
+        return list(self._settings.get("revisions", {}))
+
+    def record_revision(self, name: str, revision: str) -> None:
+        """The runs of other code stay, as NAME@REVISION, and get their name back if that code returns."""
+        earlier = self._settings.get("revisions", {}).get(name, revision)
+        if earlier != revision:
+            self._rename(name, f"{name}@{earlier}")
+        self._record("revisions", name, revision, used=False)
+        self._rename(f"{name}@{revision}", name)
+
+    def _rename(self, old: str, new: str) -> None:
+        renamed = {run: run._replace(optimizer=new) for run in self._listed if run.optimizer == old}
+        if not renamed:
+            return
+        # Copied first and removed last, so that the table never lists a run without its curves.
+        paths = {results.curves_path(self._folder, run): run for run in renamed}
+        for path in filter(Path.exists, paths):
+            write_whole(results.curves_path(self._folder, renamed[paths[path]]), path.read_bytes())
+        write_table(self._folder, results.load(self._folder).runs.replace({"optimizer": {old: new}}))
+        for path in paths:
+            path.unlink(missing_ok=True)
+        self._listed = {renamed.get(run, run) for run in self._listed}
+        self.done = {renamed.get(run, run): scores for run, scores in self.done.items()}
 
     def record_about(self, about: Mapping[str, Any]) -> None:
         for key, value in about.items():
@@ -101,7 +132,7 @@ class Store:
             write_settings(self._folder, self._settings)
         # Curves go first: a row, once there, promises them.
         for run, outcome in finished:
-            if outcome.curves:
+            if outcome.curves and run.is_scored:
                 archive = io.BytesIO()
                 np.savez(archive, allow_pickle=False, **outcome.curves)
                 write_whole(results.curves_path(self._folder, run), archive.getvalue())

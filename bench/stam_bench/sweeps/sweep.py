@@ -189,7 +189,7 @@ def _experiment(
 
 def _plan(sweep: Experiment, variants: Sequence[str], names: Sequence[str], seeds: int, known: Known) -> Iterator[Run]:
     (variant,) = variants
-    tuned = [name for name in names if "learning_rate" in sweep.contestants[name].reads]
+    tuned = [name for name in names if sweep.contestants[name].has_rate]
 
     def mean_loss(name: str, rate: float) -> float | None:
         runs = on_seeds(Run(variant, name, 0, rate), seeds)

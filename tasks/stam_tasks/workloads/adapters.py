@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
@@ -11,7 +10,7 @@ from stam_models.pretrained.lora import LoRA
 from stam_tasks.data.hub import load_model, tokenise
 from stam_tasks.data.text import read_shakespeare
 from stam_tasks.language import Text
-from stam_tasks.task import Scalar, Step, Task
+from stam_tasks.task import Task
 from stam_tasks.workloads.fine_tuning import Pretrained, leaves_named
 
 DISTILGPT2 = "distilbert/distilgpt2"
@@ -27,10 +26,6 @@ class AdaptedText(Text):
     @property
     def evaluation_parts(self) -> int:
         return self.test_size // _EVALUATION_BATCH
-
-    def evaluate(self, model: PyTree, data: PyTree, part: Step) -> dict[str, Scalar]:
-        starts = np.linspace(self._boundary, len(self.tokens) - self.length - 1, self.test_size, dtype=np.int32)
-        return {"final_loss": self.loss(model, self._windows(jnp.asarray(starts).reshape(-1, _EVALUATION_BATCH)[part]))}
 
 
 def lora(steps: int, data_dir: Path | None, quick: bool) -> Task:

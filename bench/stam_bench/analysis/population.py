@@ -1,0 +1,158 @@
+"""The population's tables, and the verdicts on the targets of `stam_auto`."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+
+from jaxtyping import PyTree
+
+from stam_bench.analysis.standings import (
+    FAILED,
+    MATCHED,
+    Share,
+    Standing,
+    Standings,
+    Summary,
+    label,
+    setting_text,
+    tuning_runs,
+)
+from stam_bench.analysis.statistics import Claim, Verdict
+from stam_bench.analysis.table import Table, ratio_text
+from stam_bench.experiments.population import ONE_SETTING, POPULATION, QUICK_TASKS, USUAL_TASKS
+from stam_bench.optimizers.baselines import ADAMW, PLAIN_ADAM
+from stam_bench.storage.results import Results
+from stam_tasks.population import kind_of, number_of
+from stam_tasks.population.kinds import KINDS
+
+_WORST = 10
+_TRAITS: dict[str, Callable[[PyTree], bool]] = {
+    "at most 60 steps": lambda task: task["steps"] <= 60,
+    "at least 10,000 steps": lambda task: task["steps"] >= 10_000,
+    "batches of one row": lambda task: task["batch_size"] == 1,
+    "full batches": lambda task: task["batch_size"] is None,
+    "a rescaled start": lambda task: task["start_scale"] != 1,
+    "unusual units": lambda task: any(task.get(unit, 1) != 1 for unit in ("input_unit", "target_unit", "height")),
+    "a NaN batch": lambda task: task["bad_step"] is not None,
+    "pruned weights": lambda task: task["pruned"],
+    "weights in float16": lambda task: task["half_precision"],
+}
+_SHARES = (
+    f"Matched: within {MATCHED - 1:.0%} of tuned AdamW's score, or better. In half the steps: the same, against AdamW "
+    f"tuned for twice the steps, or a score 10% lower on a stream. Fails: over {FAILED} times tuned AdamW's score or, "
+    "on a memorised table, plain Adam's if that is higher; the median and the worst are multiples of the same. "
+    "Ran away: the weights moved over 100 times as far as AdamW's. Brackets hold 95% intervals."
+)
+
+
+def population_tables(results: Results) -> list[Table]:
+    standings = Standings(results)
+    tables = [_overall(standings)]
+    for name in standings.untuned:
+        own, tasks = standings.by_optimizer[name], results.settings["tasks"]
+        traits = {trait: [own[task] for task in own if holds(tasks[task])] for trait, holds in _TRAITS.items()}
+        tables += [
+            _grouped(f"{label(name)}, by kind", "Kind", _by_kind(own)),
+            _grouped(f"{label(name)}, by what a task has", "Has", traits),
+            _worst(results, name, own),
+        ]
+    return tables
+
+
+def _cells(summary: Summary) -> dict[str, str]:
+    return {
+        "Tasks": str(summary.matched.total),
+        "Matched": str(summary.matched),
+        "In half the steps": str(summary.in_half_the_steps),
+        "Fails": str(summary.failed),
+        "Median": ratio_text(summary.median),
+        "Worst": ratio_text(summary.worst),
+        "Ran away": str(summary.ran_away.hits),
+    }
+
+
+def _overall(standings: Standings) -> Table:
+    rows = [
+        {"Optimizer": label(name)} | _cells(Summary.of(own.values())) for name, own in standings.by_optimizer.items()
+    ]
+    fixed = [name for name in (PLAIN_ADAM, *ONE_SETTING) if name in standings.by_optimizer]
+    settings = "; ".join(f"{label(name)}, {setting_text(standings.runs[name])}" for name in fixed)
+    note = f"{_SHARES}\nOne setting for all tasks: {settings}. Any other with a rate is tuned for each task."
+    return Table(f"Draw {standings.results.settings['draw']}, against AdamW tuned for each task", rows, note)
+
+
+def _by_kind(own: Mapping[str, Standing]) -> dict[str, list[Standing]]:
+    kinds = defaultdict(list)
+    for task, standing in own.items():
+        kinds[kind_of(task)].append(standing)
+    return kinds
+
+
+def _grouped(title: str, heading: str, groups: Mapping[str, list[Standing]]) -> Table:
+    summaries = {group: Summary.of(own) for group, own in groups.items() if own}
+    order = sorted(summaries, key=lambda group: -summaries[group].median)
+    return Table(title, [{heading: group} | _cells(summaries[group]) for group in order])
+
+
+def _traits(task: PyTree) -> str:
+    return ", ".join(trait for trait, holds in _TRAITS.items() if holds(task) and not trait.endswith("steps"))
+
+
+def _worst(results: Results, name: str, own: Mapping[str, Standing]) -> Table:
+    worst, tasks = sorted(own, key=lambda task: -own[task].to_bar)[:_WORST], results.settings["tasks"]
+    rows = [
+        {"Task": task, "Multiple": ratio_text(own[task].to_bar), "Steps": f"{tasks[task]['steps']:,}"}
+        | {"Has": _traits(tasks[task])}
+        for task in worst
+    ]
+    commands = tuple(_rerun_line(results, task, name) for task in worst)
+    return Table(f"{label(name)}, its worst tasks", rows, "Each of these lines reruns one of them.", commands)
+
+
+def _rerun_line(results: Results, task: str, name: str) -> str:
+    draw, number, quick = results.settings["draw"], number_of(task), results.quick
+    size = " --quick" * quick + f" --tasks {number + 1}" * (number >= (QUICK_TASKS if quick else USUAL_TASKS))
+    out = f"stam-results/draw-{draw}{'-quick' * quick}-{task}"
+    return f"stam-bench run {POPULATION} --draw {draw}{size} --only {task} --optimizers {name} --out {out}"
+
+
+def side_by_side_tables(results: Results) -> list[Table]:
+    standings = Standings(results)
+    rows = [
+        {
+            "Task": KINDS[kind_of(task)].title,
+            "Has": _traits(results.settings["tasks"][task]),
+            "Optimizer": label(name) if len(standings.by_optimizer) > 1 else "",
+            "Steps": f"{results.settings['tasks'][task]['steps']:,}",
+            "Its score": f"{own[task].score:.3g}",
+            "Tuned AdamW's": f"{own[task].tuned:.3g}",
+            "Multiple": ratio_text(own[task].ratio),
+            "Runs to tune AdamW": str(tuning_runs(results, task, ADAMW)),
+        }
+        for name, own in standings.by_optimizer.items()
+        for task in sorted(own, key=number_of)
+    ]
+    note = (
+        "A score is the held-out loss above the lowest possible, where ignoring the data scores 1; lower is better. "
+        f"These are short tasks from a random draw. 'stam-bench run {POPULATION}' runs {USUAL_TASKS} of them."
+    )
+    return [Table("", rows, note)]
+
+
+def population_claims(results: Results) -> list[Claim]:
+    if not (own := Standings(results).by_optimizer.get("stam_auto")):
+        return []
+    summary = Summary.of(own.values())
+    behind = Share.of([Summary.of(kind).median > MATCHED for kind in _by_kind(own).values()])
+
+    def claim(statement: str, wanted: str, share: Share, holds: Callable[[float], bool], of: str = "tasks") -> Claim:
+        verdict = Verdict.HOLDS if holds(share.hits / max(share.total, 1)) else Verdict.FAILS
+        basis = f"judged by the count on draw {results.settings['draw']}"
+        return Claim(statement, wanted, f"{share.hits} of {share.total} {of}", verdict, basis)
+
+    return [
+        claim("Rarely over 1.5 times tuned AdamW's score", "2% at most", summary.failed, lambda share: share <= 0.02),
+        claim("Never over 5 times that score", "none", summary.failed_badly, lambda share: share == 0),
+        claim("No kind's median is behind tuned AdamW", "none", behind, lambda share: share == 0, "kinds"),
+        claim("Matches tuned AdamW within 2%", "90%", summary.matched, lambda share: share >= 0.9),
+        claim("Matches it in half the steps", "two thirds", summary.in_half_the_steps, lambda share: share >= 2 / 3),
+    ]

@@ -1,0 +1,79 @@
+"""The workloads: models of real size, against the clock."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from stam_bench.experiments.experiment import Experiment, Inputs
+from stam_bench.experiments.race import gpt
+from stam_bench.optimizers.baselines import ADAMW, CONTESTANTS
+from stam_bench.optimizers.contestant import Contestant
+from stam_bench.running.lanes import Lanes, one_lane
+from stam_bench.running.runner import train
+from stam_bench.running.tuning import climb, on_seeds, other_rates, score_in
+from stam_bench.running.work import Advance
+from stam_bench.runs import TUNING_SEED, Known, Outcome, Run, untuned
+from stam_tasks import workloads
+from stam_tasks.task import Task
+
+_LOOKS, _QUICK_STEPS = 10, 4
+
+
+class Workload(NamedTuple):
+    title: str
+    build: Callable[[Inputs], Task]
+    first_rate: float
+    """Where a rival's search starts. Starting near its end saves runs."""
+    muons_first_rate: float
+
+
+def _fine_tune(build: Callable[[int, Path | None, bool], Task], steps: int) -> Callable[[Inputs], Task]:
+    return lambda inputs: build(inputs.size(steps, _QUICK_STEPS), inputs.data_dir, inputs.quick)
+
+
+MODELS = {
+    "gpt": Workload("A GPT from scratch", gpt, 3.16e-3, 3.16e-3),
+    "e5": Workload("e5-small-v2, fine-tuned whole", _fine_tune(workloads.speakers, 200), 1e-4, 3.16e-4),
+    "lora": Workload("LoRA on DistilGPT2", _fine_tune(workloads.lora, 150), 5.62e-3, 5.62e-3),
+    "resnet18": Workload("ResNet-18 on CIFAR-10", _fine_tune(workloads.cifar, 300), 3.16e-3, 3.16e-3),
+}
+
+
+def _execute(task: Task, contestant: Contestant, runs: Sequence[Run], lanes: Lanes, advance: Advance) -> list[Outcome]:
+    scored = any(run.is_scored for run in runs)
+    return train(task, contestant, runs, lanes, advance, looks=_LOOKS if scored else 0, timed=scored)
+
+
+def _around(best: Run) -> list[list[Run]]:
+    """Quarter-decades until the best rate has a worse one on each side. Runs are costly, so one at a time."""
+    return [other_rates(best, [1]), other_rates(best, [-1])]
+
+
+def _plan(own: Experiment, variants: Sequence[str], names: Sequence[str], seeds: int, known: Known) -> Iterator[Run]:
+    for variant in variants:
+        for name in names:
+            if own.contestants[name].has_rate:
+                model = MODELS[variant]
+                first = Run(variant, name, TUNING_SEED, model.muons_first_rate if name == "muon" else model.first_rate)
+                wanted, ranked = climb([first], _around, score_in(known, "final_loss"))
+                yield from wanted + (on_seeds(ranked[0]._replace(seed=0), seeds) if ranked else [])
+            else:
+                yield from on_seeds(untuned(variant, name), seeds)
+
+
+WORKLOADS = Experiment(
+    "workloads",
+    "Models of real size, against the clock",
+    "download, 700 MB",
+    "70 min",
+    {name: workload.build for name, workload in MODELS.items()},
+    ("stam_auto", ADAMW, "muon"),
+    grid={},
+    seeds=1,
+    metric=None,
+    plan=_plan,
+    execute=_execute,
+    lanes=one_lane,
+    contestants=CONTESTANTS,
+    follows_revisions=True,
+)

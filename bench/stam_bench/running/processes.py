@@ -1,0 +1,54 @@
+"""Doing the work in a process for each core, since a tiny task cannot keep more than one busy."""
+
+import os
+from collections.abc import Iterable
+from concurrent.futures import BrokenExecutor
+from typing import NamedTuple
+
+import jax
+import joblib
+
+from stam_bench.errors import BenchError
+from stam_bench.running.work import Advance, Done, Here, Work, Workers
+from stam_bench.runs import Finished
+from stam_bench.storage import provenance
+
+_MOST_PROCESSES = 16  # each holds about a gigabyte
+
+
+def local_workers(pieces: int) -> Workers:
+    """An accelerator belongs to one process."""
+    count = min(joblib.cpu_count(), pieces, _MOST_PROCESSES)
+    return _Processes(count) if count > 1 and jax.default_backend() == "cpu" else Here()
+
+
+class _Processes(NamedTuple):
+    processes: int
+    devices: int = 1
+
+    def finish(self, work: Iterable[Work], advance: Advance) -> Done:
+        pool = joblib.Parallel(
+            self.processes,
+            return_as="generator_unordered",
+            batch_size=1,  # pyright: ignore[reportArgumentType]
+            initializer=_prepare,
+            initargs=(provenance.numerics(),),
+        )
+        try:
+            for finished in filter(None, pool(map(joblib.delayed(_do), work))):
+                yield finished, provenance.environment()
+        except BrokenExecutor:
+            raise BenchError(
+                "A worker process died, perhaps for lack of memory; LOKY_MAX_CPU_COUNT limits how many there are. "
+                "Finished tasks are stored, and the same command resumes."
+            ) from None
+
+
+def _prepare(numerics: dict[str, object]) -> None:
+    os.environ["PJRT_NPROC"] = "1"  # the size of XLA's thread pools
+    for option, value in numerics.items():
+        jax.config.update(option, value)
+
+
+def _do(piece: Work) -> Finished:
+    return piece.do()
