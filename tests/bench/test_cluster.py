@@ -64,6 +64,9 @@ def test_results_equal_the_local_ones_though_a_worker_is_killed(command, cluster
         pd.testing.assert_frame_equal(
             *(runs_in(tmp_path / place / name) for place in ("there", "here")), check_exact=True
         )
+    drawn = ["run", "side-by-side", "--only", "scalars", "--optimizers", "adamw", "--seeds", "1", "--out"]
+    assert command(*drawn, tmp_path / "there", "--scheduler", address)[0] == command(*drawn, tmp_path / "here")[0] == 0
+    pd.testing.assert_frame_equal(*(runs_in(tmp_path / place / "side-by-side") for place in ("there", "here")))
     assert sorted(worker.poll() is None for worker in workers) == [False, True]
 
 

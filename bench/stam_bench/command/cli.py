@@ -53,7 +53,7 @@ def run(
     optimizers: Annotated[str | None, typer.Option(help="Names from 'list', separated by commas.")] = None,
     seeds: Annotated[int | None, typer.Option(min=1, max=_MAX_SEEDS, help="How many, counted from 0.")] = None,
     quick: Annotated[bool, typer.Option("--quick", help="Small sizes and two seeds, marked as such.")] = False,
-    data_dir: Annotated[Path | None, typer.Option(help="Read data sets from here, and download nothing.")] = None,
+    data_dir: Annotated[Path | None, typer.Option(help="Read data sets, and any weights it has, from here.")] = None,
     only: Annotated[
         str | None,
         typer.Option(metavar="TASKS", help="Only these variants, or kinds of drawn task, separated by commas."),

@@ -13,7 +13,7 @@ from stam_bench.running.work import Advance, Done, Here, Work, Workers
 from stam_bench.runs import Finished
 from stam_bench.storage import provenance
 
-_MOST_PROCESSES = 16  # each holds about a gigabyte
+_MOST_PROCESSES = 8  # each holds about 2 GB
 
 
 def local_workers(pieces: int) -> Workers:
