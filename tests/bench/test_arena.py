@@ -30,7 +30,7 @@ def test_the_search_leaves_its_first_grid_for_the_best_setting():
     known = {}
     while not (state := search(ADAMW, "task", 3, known.get)).best:
         known |= {run: bowl(run) for run in state.wanted}
-    assert state.best[1:] == ("adamw_cosine", 0, 3.16, 0.0, 0.95)
+    assert state.best[1:] == ("adamw_cosine", 0, 3.16, 0.0, 0.95, None)
     assert max(run.learning_rate for run in known) > 3.16 and state.best._replace(seed=2) in known
 
 

@@ -17,14 +17,14 @@ from stam_bench.runs import TUNING_SEED, Outcome, Run, untuned
 from stam_bench.storage import provenance
 from stam_bench.storage.results import load
 from stam_bench.storage.store import Store
-from stam_tasks.population import Slot, number_of
+from stam_tasks.population import Slot, kind_of, number_of
 from stam_tasks.population.drawn import Drawn
 
 
-def pretend(tasks, names, loss):
+def pretend(tasks, names, loss, only=None, known=()):
     """What the bouts of a draw ask for, if runs end at `loss(run)`."""
-    draw, known = population(tasks=tasks), {}
-    while bouts := draw.bouts(draw, list(draw.variants), names, 2, known):
+    draw, known = population(tasks=tasks), dict(known)
+    while bouts := draw.bouts(draw, only or list(draw.variants), names, 2, known):
         for bout in bouts:
             own = dict(bout.known)
             while pending := bout.pending(own):
@@ -54,10 +54,20 @@ def test_adamw_is_tuned_in_all_four_at_both_lengths_and_never_on_scored_seeds():
     assert scored(known, "adam") == {(1e-3, 0.0, None, None)}
 
 
+def test_a_rate_that_was_lucky_on_the_first_seeds_gives_way_to_a_steady_one():
+    known = pretend(1, [], lambda run: 0.5 if run.seed > TUNING_SEED + 3 and run.learning_rate > 20 else bowl(run))
+    assert scored(known, "adamw") == scored(known, "adamw_twice") == {(17.8, 0.1, 0.95, 0.99)}
+
+
 def test_a_rival_gets_the_one_setting_that_is_best_over_the_tasks():
     best = {"mlp-0": 1e-3, "attention-1": 1e-2, "physics-2": 1e-1}
     known = pretend(3, ["muon"], lambda run: bowl(run, best[run.variant]))
     assert scored(known, "muon") == {(1e-2, 0.0, 0.95, None)}
+
+    in_parts = {}
+    for only in (["mlp-0"], ["attention-1", "physics-2"]):
+        in_parts = pretend(3, ["muon"], lambda run: bowl(run, best[run.variant]), only, in_parts)
+    assert in_parts.keys() > known.keys()
 
 
 @pytest.mark.parametrize(("tuned", "untrained"), [(0.7, 50.0), (0.1, 0.11), (math.inf, 1.0)])
@@ -70,7 +80,7 @@ def test_shares_have_wilson_intervals():
     assert [str(Share(*own)) for own in ((0, 150), (15, 30), (0, 0))] == ["0% [0, 2]", "50% [33, 67]", ""]
 
 
-def test_shares_and_verdicts_follow_the_scored_runs(tmp_path, command):
+def test_shares_and_verdicts_follow_the_scored_runs(tmp_path, command, monkeypatch):
     # stam_auto, AdamW, AdamW at twice the steps, plain Adam
     scores = {
         "mlp-0": (0.50, 1.0, 0.5, 2.0),
@@ -97,19 +107,29 @@ def test_shares_and_verdicts_follow_the_scored_runs(tmp_path, command):
             store.add(runs, provenance.environment())
     results = load(tmp_path / "population")
     assert Standings(results).by_optimizer["stam_auto"]["table-5"][2:4] == (2.0, 1.0)
-    assert [claim.ours for claim in population_claims(results)] == [
-        "3 of 7 tasks",
-        "2 of 7 tasks",
-        "3 of 6 kinds",
-        "3 of 7 tasks",
-        "2 of 7 tasks",
-    ]
+    assert {claim.verdict for claim in population_claims(results)} == {"not measured"}
+    monkeypatch.setattr("stam_bench.analysis.population.KINDS", dict.fromkeys(map(kind_of, scores)))
+    counts = [claim.ours.partition(",")[0] for claim in population_claims(results)]
+    assert counts == ["3 of 7", "2 of 7", "3 of 6", "3 of 7", "2 of 7"]
     overall, _, _, worst = population_tables(results)
+    assert overall.rows[0]["Fails"] == str(Share(4, 7))
     assert overall.rows[0]["Ran away"] == "1" and overall.rows[0]["Worst"] == "diverged"
-    assert [row["Task"] for row in worst.rows[:3]] == ["embeddings-3", "mlp-168", "physics-2"]
+    assert [row["Task"] for row in worst.rows[:3]] == ["embeddings-3", "mlp-168", "table-5"]
     assert "--draw 4 --tasks 169 --only mlp-168 " in worst.commands[1]
     status, printed = command("report", tmp_path)
     assert status == 0 and worst.commands[0] in printed and (tmp_path / "figures/population.png").exists()
+
+
+def test_optimizers_with_different_tasks_are_also_compared_on_those_they_share(tmp_path):
+    with Store.open(tmp_path / "population", protocol(population(), False)) as store:
+        for task, score, names in (("mlp-0", 1.0, ["lion", "lamb"]), ("attention-1", 3.0, ["lion"])):
+            scores = {"adamw": 1.0} | dict.fromkeys(names, score)
+            runs = [
+                (Run(task, name, 0, 0.1), Outcome({"score": own, "distance": 1}, {})) for name, own in scores.items()
+            ]
+            store.add([(run, own._replace(scores=own.scores | {"final_loss": 1})) for run, own in runs], {})
+    tables = population_tables(load(tmp_path / "population"))
+    assert [[row["Worst"] for row in table.rows] for table in tables] == [["1.000", "3.000"], ["1.000", "1.000"]]
 
 
 SMALL = ["run", "population", "--quick", "--seeds", 1, "--only", "likelihood", "--optimizers", "stam_auto_light"]

@@ -55,10 +55,35 @@ def test_prodigy_survives_a_warm_up_from_zero(contestant):
     assert (descend(contestant, [1.0] * 20) < 1).all()
 
 
+@pytest.mark.parametrize("name", [name for name, own in CONTESTANTS.items() if own.has_rate and not own.calls_loss])
+def test_every_rival_but_plain_adam_warms_up_and_none_learns_the_length_of_a_stream(name):
+    contestant, params = CONTESTANTS[name], jnp.ones(3)
+
+    def first_step(endless):
+        optimizer = optax.with_extra_args_support(
+            contestant.build(learning_rate=0.1, **contestant.length(2000, endless))
+        )
+        return abs(jax.jit(optimizer.update)(params, optimizer.init(params), params, value=jnp.float32(1))[0][0])
+
+    assert not any(contestant.length(2000, endless=True).values())
+    assert name in ("adam", "sgd_warmup") or first_step(False) <= first_step(True) / 10
+
+
 @pytest.mark.parametrize("name", ["adamw", "schedule_free"])
 def test_a_nan_batch_costs_a_rival_that_batch_only(name):
     guarded = descend(skipping_bad_batches(CONTESTANTS[name]), [1.0, 2.0, np.nan, 3.0])
     np.testing.assert_allclose(guarded, descend(CONTESTANTS[name], [1.0, 2.0, 3.0]), rtol=1e-6)
+
+
+@pytest.mark.parametrize(("variant", "rate"), [("gpt", 0.0178), ("resnet18", 0.01)])
+def test_the_search_tries_each_beta_and_on_the_gpt_then_moves_the_rate_again(variant, rate):
+    def loss(run):
+        return abs(np.log10(run.learning_rate / (0.0178 if run.b2 else 0.01))) + (run.b1 is None) + (run.b2 is None)
+
+    known = {}
+    while runs := set(WORKLOADS.plan(WORKLOADS, [variant], ["adamw"], 1, known)) - set(known):
+        known |= {run: {"final_loss": loss(run)} for run in runs}
+    assert [run for run in known if run.is_scored] == [Run(variant, "adamw", 0, rate, 0.0, 0.8, 0.95)]
 
 
 def test_the_report_reads_losses_and_times_off_the_curves(tmp_path, command):
@@ -96,9 +121,8 @@ def test_the_gpt_is_tuned_on_another_seed_and_shares_its_task_with_the_race(comm
     arguments = ["--quick", "--optimizers", "adamw", "--out", tmp_path]
     assert command("run", "workloads", "--only", "gpt", *arguments)[0] == 0
     runs = pd.read_csv(tmp_path / "workloads/runs.csv")
-    tuning, (scored,) = runs[runs["seed"] > 0].sort_values("learning_rate"), runs[runs["seed"] == 0].itertuples()
-    best = tuning["final_loss"].argmin()
-    assert 0 < best < len(tuning) - 1 and scored.learning_rate == tuning["learning_rate"].iloc[best]
+    tuning, (scored,) = runs[runs["seed"] > 0], runs[runs["seed"] == 0].itertuples()
+    assert scored.learning_rate == tuning["learning_rate"][tuning["final_loss"].idxmin()]
     assert scored.seconds > 0 and scored.peak_bytes > 0
 
     assert command("run", "race", "--only", "whole", *arguments)[0] == 0

@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 
+import numpy as np
 from jaxtyping import PyTree
 
 from stam_bench.analysis.standings import (
     FAILED,
+    FAILED_BADLY,
     MATCHED,
     Share,
     Standing,
@@ -16,10 +18,11 @@ from stam_bench.analysis.standings import (
     setting_text,
     tuning_runs,
 )
-from stam_bench.analysis.statistics import Claim, Verdict
+from stam_bench.analysis.statistics import Claim, Verdict, unmeasured
 from stam_bench.analysis.table import Table, ratio_text
 from stam_bench.experiments.population import ONE_SETTING, POPULATION, QUICK_TASKS, USUAL_TASKS
 from stam_bench.optimizers.baselines import ADAMW, PLAIN_ADAM
+from stam_bench.runs import TUNING_SEED
 from stam_bench.storage.results import Results
 from stam_tasks.population import kind_of, number_of
 from stam_tasks.population.kinds import KINDS
@@ -38,15 +41,15 @@ _TRAITS: dict[str, Callable[[PyTree], bool]] = {
 }
 _SHARES = (
     f"Matched: within {MATCHED - 1:.0%} of tuned AdamW's score, or better. In half the steps: the same, against AdamW "
-    f"tuned for twice the steps, or a score 10% lower on a stream. Fails: over {FAILED} times tuned AdamW's score or, "
-    "on a memorised table, plain Adam's if that is higher; the median and the worst are multiples of the same. "
-    "Ran away: the weights moved over 100 times as far as AdamW's. Brackets hold 95% intervals."
+    f"tuned for twice the steps, or a score 10% lower on a stream. Fails: over {FAILED} times tuned AdamW's score. "
+    "The median and the worst are multiples of that score. Ran away: tasks on which the weights moved over 100 times "
+    "as far as AdamW's. Brackets hold 95% intervals."
 )
 
 
 def population_tables(results: Results) -> list[Table]:
     standings = Standings(results)
-    tables = [_overall(standings)]
+    tables = _overall(standings)
     for name in standings.untuned:
         own, tasks = standings.by_optimizer[name], results.settings["tasks"]
         traits = {trait: [own[task] for task in own if holds(tasks[task])] for trait, holds in _TRAITS.items()}
@@ -70,14 +73,20 @@ def _cells(summary: Summary) -> dict[str, str]:
     }
 
 
-def _overall(standings: Standings) -> Table:
-    rows = [
-        {"Optimizer": label(name)} | _cells(Summary.of(own.values())) for name, own in standings.by_optimizer.items()
+def _overall(standings: Standings) -> list[Table]:
+    def rows(everyone: Mapping[str, Mapping[str, Standing]]) -> list[dict[str, str]]:
+        return [{"Optimizer": label(name)} | _cells(Summary.of(own.values())) for name, own in everyone.items()]
+
+    results, notes = standings.results, [_SHARES]
+    for name in filter(standings.by_optimizer.__contains__, (PLAIN_ADAM, *ONE_SETTING)):
+        panel = results.runs.query(f"optimizer == '{name}' and seed >= {TUNING_SEED}")["variant"].nunique()
+        chosen = f", chosen on {panel} of them" if panel else ""
+        notes.append(f"{label(name)} has one setting for all tasks{chosen}: {setting_text(standings.runs[name])}.")
+    title, shared = f"Draw {results.settings['draw']}, against AdamW tuned for each task", standings.on_shared_tasks
+    return [
+        Table(title, rows(standings.by_optimizer), "\n".join(notes)),
+        *([] if shared == standings.by_optimizer else [Table("On the tasks that all of them have", rows(shared))]),
     ]
-    fixed = [name for name in (PLAIN_ADAM, *ONE_SETTING) if name in standings.by_optimizer]
-    settings = "; ".join(f"{label(name)}, {setting_text(standings.runs[name])}" for name in fixed)
-    note = f"{_SHARES}\nOne setting for all tasks: {settings}. Any other with a rate is tuned for each task."
-    return Table(f"Draw {standings.results.settings['draw']}, against AdamW tuned for each task", rows, note)
 
 
 def _by_kind(own: Mapping[str, Standing]) -> dict[str, list[Standing]]:
@@ -98,9 +107,9 @@ def _traits(task: PyTree) -> str:
 
 
 def _worst(results: Results, name: str, own: Mapping[str, Standing]) -> Table:
-    worst, tasks = sorted(own, key=lambda task: -own[task].to_bar)[:_WORST], results.settings["tasks"]
+    worst, tasks = sorted(own, key=lambda task: -own[task].ratio)[:_WORST], results.settings["tasks"]
     rows = [
-        {"Task": task, "Multiple": ratio_text(own[task].to_bar), "Steps": f"{tasks[task]['steps']:,}"}
+        {"Task": task, "Multiple": ratio_text(own[task].ratio), "Steps": f"{tasks[task]['steps']:,}"}
         | {"Has": _traits(tasks[task])}
         for task in worst
     ]
@@ -133,7 +142,8 @@ def side_by_side_tables(results: Results) -> list[Table]:
     ]
     note = (
         "A score is the held-out loss above the lowest possible, where ignoring the data scores 1; lower is better. "
-        f"These are short tasks from a random draw. 'stam-bench run {POPULATION}' runs {USUAL_TASKS} of them."
+        "These are four short tasks from a random draw, without the NaN batches that some have. "
+        f"'stam-bench run {POPULATION}' runs {USUAL_TASKS}, and shows where stam_auto fails."
     )
     return [Table("", rows, note)]
 
@@ -141,18 +151,22 @@ def side_by_side_tables(results: Results) -> list[Table]:
 def population_claims(results: Results) -> list[Claim]:
     if not (own := Standings(results).by_optimizer.get("stam_auto")):
         return []
-    summary = Summary.of(own.values())
-    behind = Share.of([Summary.of(kind).median > MATCHED for kind in _by_kind(own).values()])
+    summary, kinds, to_bar = Summary.of(own.values()), _by_kind(own), [standing.to_bar for standing in own.values()]
+    failed, badly = (Share.of([ratio > limit for ratio in to_bar]) for limit in (FAILED, FAILED_BADLY))
+    behind = Share.of([bool(np.median([standing.to_bar for standing in kind]) > MATCHED) for kind in kinds.values()])
+    on_tables = "; on memorised tables the bar is plain Adam, if that is easier"
 
-    def claim(statement: str, wanted: str, share: Share, holds: Callable[[float], bool], of: str = "tasks") -> Claim:
-        verdict = Verdict.HOLDS if holds(share.hits / max(share.total, 1)) else Verdict.FAILS
-        basis = f"judged by the count on draw {results.settings['draw']}"
-        return Claim(statement, wanted, f"{share.hits} of {share.total} {of}", verdict, basis)
+    def claim(statement: str, wanted: str, share: Share, low: float, high: float, caveat: str = "") -> Claim:
+        if kinds.keys() < KINDS.keys() or not share.total:
+            return unmeasured(statement, wanted, f"every kind of task in {POPULATION}")
+        verdict = Verdict.HOLDS if low <= share.hits / share.total <= high else Verdict.FAILS
+        basis = f"judged by the count on draw {results.settings['draw']}{caveat}"
+        return Claim(statement, wanted, f"{share.hits} of {share.total}, {share}", verdict, basis)
 
     return [
-        claim("Rarely over 1.5 times tuned AdamW's score", "2% at most", summary.failed, lambda share: share <= 0.02),
-        claim("Never over 5 times that score", "none", summary.failed_badly, lambda share: share == 0),
-        claim("No kind's median is behind tuned AdamW", "none", behind, lambda share: share == 0, "kinds"),
-        claim("Matches tuned AdamW within 2%", "90%", summary.matched, lambda share: share >= 0.9),
-        claim("Matches it in half the steps", "two thirds", summary.in_half_the_steps, lambda share: share >= 2 / 3),
+        claim("At most 2% of tasks end over 1.5 times tuned AdamW's score", "2%", failed, 0, 0.02, on_tables),
+        claim("None ends over 5 times that score", "0%", badly, 0, 0, on_tables),
+        claim("No kind's median is behind tuned AdamW", "0%", behind, 0, 0, on_tables),
+        claim("It matches tuned AdamW on 90% of tasks", "90%", summary.matched, 0.9, 1),
+        claim("It matches it in half the steps on two thirds", "67%", summary.in_half_the_steps, 2 / 3, 1),
     ]

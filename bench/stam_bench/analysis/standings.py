@@ -29,7 +29,7 @@ class Standing(NamedTuple):
     """Tuned AdamW's score."""
     ratio: float
     to_bar: float
-    """The ratio again but, on a memorised table, to plain Adam if that is worse: no optimizer sees held-out data."""
+    """For verdicts: the ratio or, on a memorised table, that to plain Adam if it is lower."""
     to_twice: float | None
     travel: float
     """How far the weights moved, as a multiple of tuned AdamW's distance."""
@@ -55,7 +55,6 @@ class Summary(NamedTuple):
     matched: Share
     in_half_the_steps: Share
     failed: Share
-    failed_badly: Share
     ran_away: Share
     median: float
     worst: float
@@ -65,11 +64,10 @@ class Summary(NamedTuple):
         return cls(
             Share.of([own.ratio <= MATCHED for own in standings]),
             Share.of([own.to_twice <= MATCHED for own in standings if own.to_twice is not None]),
-            Share.of([own.to_bar > FAILED for own in standings]),
-            Share.of([own.to_bar > FAILED_BADLY for own in standings]),
+            Share.of([own.ratio > FAILED for own in standings]),
             Share.of([RAN_AWAY < own.travel < np.inf for own in standings]),
-            float(np.median([own.to_bar for own in standings])),
-            max(own.to_bar for own in standings),
+            float(np.median([own.ratio for own in standings])),
+            max(own.ratio for own in standings),
         )
 
 
@@ -102,7 +100,7 @@ class Standings:
     def runs(self) -> dict[str, pd.DataFrame]:
         """Each optimizer's scored runs, in the order of every table."""
         by_name = {str(name): rows for name, rows in scored_runs(self.results).groupby("optimizer")}
-        for name in by_name.keys() & set(ONE_SETTING):  # a part of the draw may once have chosen another setting
+        for name in by_name.keys() & set(ONE_SETTING):  # a smaller panel may once have chosen another
             by_name[name] = max((rows for _, rows in by_name[name].groupby(_SETTING, dropna=False)), key=len)
         return dict(sorted(by_name.items(), key=lambda own: (np.isfinite(own[1]["learning_rate"].iloc[0]), own[0])))
 
@@ -115,6 +113,13 @@ class Standings:
     def by_optimizer(self) -> dict[str, dict[str, Standing]]:
         found = {name: self._standings(name) for name in self.runs if name not in (ADAMW, TWICE)}
         return {name: own for name, own in found.items() if own}
+
+    @property
+    def on_shared_tasks(self) -> dict[str, dict[str, Standing]]:
+        """Only the tasks that every optimizer has, or nothing if there are none."""
+        everyone = self.by_optimizer.values()
+        shared = {task for own in everyone for task in own if all(task in other for other in everyone)}
+        return {name: {task: own[task] for task in shared} for name, own in self.by_optimizer.items() if shared}
 
     def _standings(self, name: str) -> dict[str, Standing]:
         ratios, to_plain, to_twice = (self._ratios(name, rival, "score") for rival in (ADAMW, PLAIN_ADAM, TWICE))

@@ -93,7 +93,7 @@ def workload_claims(results: Results) -> list[Claim]:
         else:
             bar = 1 if variant == "lora" else 0.95
             verdict = Verdict.HOLDS if loss <= bar and time <= 1.5 else Verdict.FAILS
-            statement, wanted = f"{title}: loss and time, as multiples of tuned AdamW's", f"at most {bar} and 1.5"
+            statement, wanted = f"{title}: at most {bar} of tuned AdamW's loss, in 1.5 of its time", f"{bar} and 1.5"
             claims.append(Claim(statement, wanted, f"{loss:.2f} and {time:.2f}", verdict, "at equal steps"))
     return claims
 
@@ -101,8 +101,8 @@ def workload_claims(results: Results) -> list[Claim]:
 def _sooner(title: str, auto: Course, own: dict[str, Course], rival: str, bar: float) -> Claim:
     share = auto.reaching(own[rival].loss[-1], auto.seconds) / own[rival].seconds[-1]
     return Claim(
-        f"{title}: time to tuned {label(rival)}'s loss, as a share of {label(rival)}'s",
-        f"at most {bar}",
+        f"{title}: reaches tuned {label(rival)}'s loss in at most {bar} of its time",
+        str(bar),
         f"{share:.2f}" if np.isfinite(share) else "does not reach it",
         Verdict.HOLDS if share <= bar else Verdict.FAILS,
         "within a run of full length, whose rate has not yet decayed; race tries shorter runs",

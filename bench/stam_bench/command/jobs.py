@@ -15,6 +15,7 @@ from stam_bench.errors import BenchError, chosen
 from stam_bench.experiments import AGGREGATE, EXPERIMENTS, GROUPS, expand
 from stam_bench.experiments.experiment import Experiment, Inputs
 from stam_bench.experiments.population import FIRST_TASKS, POPULATION, population
+from stam_bench.optimizers.baselines import CONTESTANTS
 from stam_bench.optimizers.registry import OPTIMIZERS, PAPER_SEVEN
 from stam_bench.report.page import write_report
 from stam_bench.running import cluster
@@ -52,7 +53,8 @@ def run(names: Sequence[str], out: Path, inputs: Inputs, choices: Choices, sched
     if POPULATION not in wanted and (choices.draw, choices.tasks) != (None, None):
         raise BenchError(f"--draw and --tasks choose the tasks of {POPULATION}, which is not among the experiments.")
     known = EXPERIMENTS | {POPULATION: population(choices.draw or 0, choices.tasks, inputs.quick)}
-    named = None if choices.optimizers is None else chosen(choices.optimizers, OPTIMIZERS, "optimizer")
+    entrants = CONTESTANTS if wanted == [POPULATION] else OPTIMIZERS
+    named = None if choices.optimizers is None else chosen(choices.optimizers, entrants, "optimizer")
     requests = [
         (known[name], Request(out, inputs, named, choices.seeds, _variants(known[name], choices.only)))
         for name in wanted
@@ -65,7 +67,10 @@ def _variants(experiment: Experiment, only: str | None) -> tuple[str, ...] | Non
     if only is None:
         return None
     kinds = {variant: kind_of(variant) if experiment.bouts else variant for variant in experiment.variants}
-    asked = chosen(only, dict.fromkeys([*kinds.values(), *kinds]), f"task in {experiment.name} named")
+    listed = ", ".join(dict.fromkeys(kinds.values()))
+    if experiment.bouts:
+        listed += f", or a task such as {list(kinds)[-1]}. Only the first {len(kinds)} are drawn; --tasks draws more"
+    asked = chosen(only, {*kinds.values(), *kinds}, f"task in {experiment.name} named", listed)
     return tuple(variant for variant, kind in kinds.items() if variant in asked or kind in asked)
 
 

@@ -54,7 +54,7 @@ class Experiment:
     contestants: Mapping[str, Contestant] = dataclasses.field(default_factory=lambda: OPTIMIZERS)
     bouts: Callable[["Experiment", Sequence[str], Sequence[str], int, Known], list[Bout]] | None = None
     """In place of `plan`, for many tiny tasks: the work that is left, a task at a time."""
-    fixed: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    fixed: Mapping[str, object] = dataclasses.field(default_factory=dict)
     """Further settings that all the runs in a folder must share."""
     follows_revisions: bool = False
     """Whether `stam_auto` runs again when its code has changed, beside the rivals' stored runs."""

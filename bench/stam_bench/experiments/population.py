@@ -13,7 +13,7 @@ from stam_bench.optimizers.baselines import ADAMW, CONTESTANTS, PLAIN_ADAM, PLAI
 from stam_bench.running.bouts import Bout, Unlearnable
 from stam_bench.running.tuning import Search, climb, on_seeds, other_rates, play_off, score_in
 from stam_bench.runs import TUNING_SEED, Known, Run, untuned
-from stam_tasks.population import EDITION, Slot
+from stam_tasks.population import EDITION, Slot, number_of
 from stam_tasks.population.kinds import KINDS
 
 POPULATION, SIDE_BY_SIDE = "population", "side-by-side"
@@ -25,7 +25,7 @@ _LINES = {
     "b2": (0.8, 0.95, 0.99, 0.999),
     "weight_decay": (0.0, 0.001, 0.01, 0.1, 1.0, 10.0),
 }
-_BUDGET, _QUICK_BUDGET, _TUNING_SEEDS = 64, 20, 3
+_BUDGET, _QUICK_BUDGET, _TUNING_SEEDS, _STEADYING_SEEDS = 64, 20, 3, 6
 # Any higher, and an optimizer that learnt nothing could escape being counted as failing.
 _LEARNT = 0.6
 
@@ -38,6 +38,18 @@ ONE_SETTING = tuple(_SINGLE_RATES)
 _SINGLE_B1S = (0.8, 0.9, 0.95)
 _PANEL, _QUICK_PANEL = 60, 4
 """The first tasks of a draw, on which a single setting is chosen."""
+
+
+_SEARCH = {
+    "first_rates": _FIRST_RATES,
+    "lines": _LINES,
+    "budgets": (_BUDGET, _QUICK_BUDGET),
+    "seeds": (_TUNING_SEEDS, _STEADYING_SEEDS),
+    "learnt": _LEARNT,
+    "single_rates": _SINGLE_RATES,
+    "single_b1s": _SINGLE_B1S,
+}
+"""Stored with the runs, since another search would choose other settings."""
 
 
 class _Terms(NamedTuple):
@@ -60,6 +72,13 @@ def _tuned(first: Sequence[Run], budget: int, known: Known) -> Search:
         return [other_rates(best, (-4, -2, 2, 4)), *lines, other_rates(best, (-1, 1))]
 
     return play_off(*climb(first, around, score, budget), _TUNING_SEEDS, score)
+
+
+def _steadied(search: Search, budget: int, known: Known) -> Search:
+    """A search favours a rate at the edge of stability that was lucky, so lower ones challenge it on more seeds."""
+    if search.best is None or budget < _BUDGET:
+        return search
+    return play_off(search.wanted, other_rates(search.best, (0, -1, -2)), _STEADYING_SEEDS, score_in(known, "score"))
 
 
 def _first_runs(task: str, name: str) -> list[Run]:
@@ -92,6 +111,10 @@ def _plan(slot: Slot, terms: _Terms, known: Known) -> Iterator[Run]:
     def scored(run: Run | None) -> list[Run]:
         return on_seeds(run._replace(variant=task, seed=0), terms.seeds) if run else []
 
+    def settled(search: Search) -> list[Run]:
+        wanted, best = _steadied(search, terms.budget, known)
+        return wanted + scored(best)
+
     adamw = _tuned(_first_runs(task, ADAMW), terms.budget, known)
     unmoved = on_seeds(adamw.wanted[0]._replace(learning_rate=0.0), _TUNING_SEEDS)
     yield from unmoved + adamw.wanted
@@ -99,7 +122,7 @@ def _plan(slot: Slot, terms: _Terms, known: Known) -> Iterator[Run]:
         return
     if not any(run.is_scored for run in known):
         _require_learning([known[run] for run in on_seeds(adamw.best, _TUNING_SEEDS)], [known[run] for run in unmoved])
-    yield from scored(adamw.best)
+    yield from settled(adamw)
     for name in terms.names:
         if name == PLAIN_ADAM:
             yield from scored(Run(task, name, 0, PLAIN_RATE))
@@ -109,8 +132,7 @@ def _plan(slot: Slot, terms: _Terms, known: Known) -> Iterator[Run]:
             yield from scored(untuned(task, name))
         elif name != ADAMW and not (name == TWICE and slot.kind == "stream"):
             first = [adamw.best._replace(optimizer=name)] if name == TWICE else _first_runs(task, name)
-            own = _tuned(first, terms.budget, known)
-            yield from own.wanted + scored(own.best)
+            yield from settled(_tuned(first, terms.budget, known))
 
 
 def _require_learning(tuned: Sequence[Mapping[str, float]], untrained: Sequence[Mapping[str, float]]) -> None:
@@ -132,13 +154,12 @@ def _bouts(
     known: Known,
 ) -> list[Bout]:
     names, slots = list(dict.fromkeys([*bars, *names])), [draw.variants[task](Inputs()) for task in variants]
-    size = _QUICK_PANEL if slots[0].quick else _PANEL
-    panel, whole_panel = variants[:size], [slots[0]._replace(number=number).name for number in range(size)]
-    singles = {
-        name: _best_single_setting(name, whole_panel, known) or _best_single_setting(name, panel, known)
-        for name in names
-        if name in _SINGLE_RATES
-    }
+    size, rivals = _QUICK_PANEL if slots[0].quick else _PANEL, [name for name in names if name in _SINGLE_RATES]
+    # Tasks that have served stay on the panel, and those asked for fill it.
+    served = [run.variant for run in known if run.optimizer in _SINGLE_RATES and not run.is_scored]
+    panel = list(dict.fromkeys([*served, *variants]))[:size]
+    slots += [slots[0]._replace(number=number_of(task)) for task in panel if rivals and task not in variants]
+    singles = {name: _best_single_setting(name, panel, known) for name in rivals}
     contestants, by_task = {name: draw.contestants[name] for name in names}, defaultdict(dict)
     for run, scores in known.items():
         by_task[run.variant][run] = scores
@@ -167,7 +188,7 @@ def population(draw: int = 0, tasks: int | None = None, quick: bool = False) -> 
         metric=None,
         contestants=CONTESTANTS,
         bouts=partial(_bouts, (ADAMW, TWICE, PLAIN_ADAM), _QUICK_BUDGET if quick else _BUDGET),
-        fixed={"draw": draw, "edition": EDITION},
+        fixed={"draw": draw, "edition": EDITION, "search": _SEARCH},
         follows_revisions=True,
     )
 

@@ -1,6 +1,7 @@
 """The workloads: models of real size, against the clock."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from stam_tasks import workloads
 from stam_tasks.task import Task
 
 _LOOKS, _QUICK_STEPS = 10, 4
+_OTHER_BETAS = {"b1": 0.8, "b2": 0.95}
 
 
 class Workload(NamedTuple):
@@ -25,6 +27,8 @@ class Workload(NamedTuple):
     first_rate: float
     """Where a rival's search starts. Starting near its end saves runs."""
     muons_first_rate: float
+    thorough: bool = False
+    """Whether runs are cheap enough to search the rate again once a beta has changed."""
 
 
 def _fine_tune(build: Callable[[int, Path | None, bool], Task], steps: int) -> Callable[[Inputs], Task]:
@@ -32,7 +36,7 @@ def _fine_tune(build: Callable[[int, Path | None, bool], Task], steps: int) -> C
 
 
 MODELS = {
-    "gpt": Workload("A GPT from scratch", gpt, 3.16e-3, 3.16e-3),
+    "gpt": Workload("A GPT from scratch", gpt, 3.16e-3, 5.62e-3, thorough=True),
     "e5": Workload("e5-small-v2, fine-tuned whole", _fine_tune(workloads.speakers, 200), 1e-4, 3.16e-4),
     "lora": Workload("LoRA on DistilGPT2", _fine_tune(workloads.lora, 150), 5.62e-3, 5.62e-3),
     "resnet18": Workload("ResNet-18 on CIFAR-10", _fine_tune(workloads.cifar, 300), 3.16e-3, 3.16e-3),
@@ -44,9 +48,13 @@ def _execute(task: Task, contestant: Contestant, runs: Sequence[Run], lanes: Lan
     return train(task, contestant, runs, lanes, advance, looks=_LOOKS if scored else 0, timed=scored)
 
 
-def _around(best: Run) -> list[list[Run]]:
-    """Quarter-decades until the best rate has a worse one on each side. Runs are costly, so one at a time."""
-    return [other_rates(best, [1]), other_rates(best, [-1])]
+def _around(reads: Collection[str], thorough: bool, best: Run) -> list[list[Run]]:
+    """Quarter-decades until the best rate has a worse one on each side, and then a lower value of each beta."""
+    rates = [other_rates(best, [1]), other_rates(best, [-1])]  # runs are costly, so one at a time
+    betas = [[best._replace(**{beta: value})] for beta, value in _OTHER_BETAS.items() if beta in reads]
+    if best.b1 is None and best.b2 is None:
+        return rates + betas
+    return betas + rates if thorough else betas
 
 
 def _plan(own: Experiment, variants: Sequence[str], names: Sequence[str], seeds: int, known: Known) -> Iterator[Run]:
@@ -55,7 +63,8 @@ def _plan(own: Experiment, variants: Sequence[str], names: Sequence[str], seeds:
             if own.contestants[name].has_rate:
                 model = MODELS[variant]
                 first = Run(variant, name, TUNING_SEED, model.muons_first_rate if name == "muon" else model.first_rate)
-                wanted, ranked = climb([first], _around, score_in(known, "final_loss"))
+                around = partial(_around, own.contestants[name].reads, model.thorough)
+                wanted, ranked = climb([first], around, score_in(known, "final_loss"))
                 yield from wanted + (on_seeds(ranked[0]._replace(seed=0), seeds) if ranked else [])
             else:
                 yield from on_seeds(untuned(variant, name), seeds)
@@ -75,5 +84,6 @@ WORKLOADS = Experiment(
     execute=_execute,
     lanes=one_lane,
     contestants=CONTESTANTS,
+    fixed={"search": {"betas": _OTHER_BETAS} | {name: workload[2:] for name, workload in MODELS.items()}},
     follows_revisions=True,
 )

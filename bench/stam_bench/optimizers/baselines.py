@@ -1,7 +1,7 @@
 """The rivals of `stam_auto` on drawn tasks and real models, set up as a careful user would set them up."""
 
 import re
-from functools import partial, wraps
+from functools import wraps
 
 import jax
 import optax
@@ -11,7 +11,7 @@ from optax import contrib
 
 from stam_bench.optimizers.contestant import Contestant
 from stam_bench.optimizers.registry import OPTIMIZERS
-from stam_bench.optimizers.rivals import prodigy, with_cosine
+from stam_bench.optimizers.rivals import with_cosine
 
 ADAMW, TWICE, PLAIN_ADAM = "adamw", "adamw_twice", "adam"
 PLAIN_RATE = 1e-3
@@ -58,14 +58,19 @@ def skipping_bad_batches(contestant: Contestant) -> Contestant:
     )
 
 
-_scheduled = partial(Contestant, reads=("learning_rate", "b1"), takes_horizon=True)
-_ADAMW = _scheduled("AdamW", with_cosine(optax.adamw), reads=("learning_rate", "weight_decay", "b1", "b2"))
+def _scheduled(contestant: Contestant) -> Contestant:
+    """With AdamW's schedule, unless it has no rate or a schedule of its own."""
+    if not contestant.has_rate or contestant.schedule is not optax.constant_schedule:
+        return contestant
+    build = contestant.build if contestant.knows_length else with_cosine(contestant.build)
+    return contestant._replace(build=build, takes_horizon=True)
 
-CONTESTANTS = OPTIMIZERS | {
+
+_ADAMW = Contestant("AdamW", optax.adamw, ("learning_rate", "weight_decay", "b1", "b2"))
+_REPLACED = {
     ADAMW: _ADAMW,
     TWICE: _ADAMW._replace(label="AdamW, twice the steps", stretch=2),
-    "muon": _scheduled("Muon", with_cosine(muon_on_hidden_weights)),
-    "prodigy": _scheduled("Prodigy", with_cosine(prodigy)),
-    "schedule_free": OPTIMIZERS["schedule_free_warmup"]._replace(label="Schedule-free AdamW", takes_horizon=True),
+    "muon": OPTIMIZERS["muon"]._replace(build=muon_on_hidden_weights, code=""),
+    "schedule_free": OPTIMIZERS["schedule_free_warmup"]._replace(label="Schedule-free AdamW"),
 }
-"""Each rival is told the length of the run, and uses a schedule if it has an end."""
+CONTESTANTS = {name: own if name == PLAIN_ADAM else _scheduled(own) for name, own in (OPTIMIZERS | _REPLACED).items()}

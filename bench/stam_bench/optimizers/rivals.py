@@ -33,7 +33,7 @@ def _muon(learning_rate: Any, b1: Any = 0.95) -> optax.GradientTransformation:
     return contrib.muon(learning_rate, beta=b1, adam_b1=b1)
 
 
-def prodigy(learning_rate: Any, b1: Any = 0.9) -> optax.GradientTransformation:
+def _prodigy(learning_rate: Any, b1: Any = 0.9) -> optax.GradientTransformation:
     """Without its safeguard, a warm-up from a rate of 0 divides zero by zero in the first step."""
     return contrib.prodigy(learning_rate, betas=(b1, 0.999), safeguard_warmup=callable(learning_rate))
 
@@ -62,8 +62,8 @@ _SCHEDULE_FREE = Contestant(
 RIVALS = {
     "adamw_cosine": _cosine("AdamW", optax.adamw, "optax.adamw({rate}, weight_decay=0.0)", (*_READS, "weight_decay")),
     **_both_schedules("muon", "Muon", _muon, "optax.contrib.muon({rate}, adam_b1=0.95)"),
-    "prodigy": Contestant("Prodigy", prodigy, _READS, code="optax.contrib.prodigy({rate})"),
-    "prodigy_cosine": _cosine("Prodigy", prodigy, "optax.contrib.prodigy({rate}, safeguard_warmup=True)"),
+    "prodigy": Contestant("Prodigy", _prodigy, _READS, code="optax.contrib.prodigy({rate})"),
+    "prodigy_cosine": _cosine("Prodigy", _prodigy, "optax.contrib.prodigy({rate}, safeguard_warmup=True)"),
     **_both_schedules("momo_adam", "MoMo-Adam", contrib.momo_adam, "optax.contrib.momo_adam({rate})"),
     "schedule_free": _SCHEDULE_FREE,
     "schedule_free_warmup": _SCHEDULE_FREE._replace(

@@ -51,7 +51,7 @@ def _side_by_side(results: Results) -> Iterator[Drawing]:
 
 
 def _profile(results: Results) -> Iterator[Drawing]:
-    if not (standings := Standings(results).by_optimizer):
+    if not (standings := Standings(results).on_shared_tasks):
         return
     figure, (axis,) = panels(1, height=3.6)
     figure.set_figwidth(8)
@@ -66,16 +66,15 @@ def _profile(results: Results) -> Iterator[Drawing]:
     axis.set(xlabel="score, as a multiple of tuned AdamW's", ylabel="% of tasks at or below it")
     axis.xaxis.set_major_formatter("{x:g}×")
     shared_legend(figure)
-    caption = (
-        f"Performance profile on draw {results.settings['draw']}. Higher is better; a gap at the right is failure."
-    )
+    tasks = f"the {len(next(iter(standings.values())))} tasks of draw {results.settings['draw']} that all have run"
+    caption = f"Performance profile on {tasks}. Higher is better, and a gap at the right is failure."
     yield Drawing(POPULATION, caption, figure, (POPULATION,))
 
 
 def _workloads(results: Results) -> Iterator[Drawing]:
     if not (found := {variant: own for variant, own in courses(results).items() if own}):
         return
-    figure = Figure(figsize=(2 + 2.1 * len(found), 4.6), layout="constrained")
+    figure = Figure(figsize=(max(2 + 2.1 * len(found), 6), 4.6), layout="constrained")
     grid = figure.subplots(2, len(found), squeeze=False, sharey="col")
     lines = _lines(sorted({name for own in found.values() for name in own}))
     for (variant, own), (by_step, by_second) in zip(found.items(), grid.T, strict=True):

@@ -80,7 +80,7 @@ def play_off(wanted: list[Run], ranked: list[Run] | None, seeds: int, score: Sco
     if ranked is None:
         return Search(wanted)
     finalists = [on_seeds(run, seeds) for run in ranked[:_FINALISTS]]
-    wanted = wanted + [run for runs in finalists for run in runs[1:]]
+    wanted = list(dict.fromkeys(itertools.chain(wanted, *finalists)))
     if None in map(score, wanted):
         return Search(wanted)
     return Search(wanted, min(finalists, key=lambda runs: sum(score(run) or 0.0 for run in runs))[0])

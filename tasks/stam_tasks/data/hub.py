@@ -36,7 +36,8 @@ def locate_model_file(repository: str, name: str, data_dir: Path | None) -> Path
         where = f"put it in {data_dir / repository}" if data_dir else f"put it in DIR/{repository}, with --data-dir DIR"
         raise DataError(
             f"{name} of {repository} could not be downloaded ({type(error).__name__}). "
-            f"Get it from that model's page on Hugging Face and {where}."
+            f"Get it from that model's page on Hugging Face and {where}. "
+            "A text model needs both model.safetensors and tokenizer.json."
         ) from None
 
 

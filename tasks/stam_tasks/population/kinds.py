@@ -8,7 +8,7 @@ from stam_models import Factorisation, Transformer
 from stam_models.network import Activation, Network, Norm, ResidualNetwork
 from stam_models.recurrent import Recurrent
 from stam_models.tiny_cnn import TinyCNN
-from stam_tasks.population.dice import Dice
+from stam_tasks.population.dice import Dice, Regime
 from stam_tasks.population.drawn import Drawn
 from stam_tasks.population.generative import LATENTS, Adversarial, FlowMatching
 from stam_tasks.population.inference import CurveFit, Deviation, Variational
@@ -164,6 +164,11 @@ def _ode(dice: Dice) -> Drawn:
     )
 
 
+def _without_matrices(regime: Regime) -> Regime:
+    regime["start_scale"] = 1.0
+    return regime
+
+
 def _variational(dice: Dice) -> Drawn:
     return Variational(
         _NO_MODEL,
@@ -173,18 +178,18 @@ def _variational(dice: Dice) -> Drawn:
         width=dice.between(0.02, 3),
         spread=dice.between(1, 30),
         distance=dice.between(0.3, 30),
-        **dice.regime((1, 1, 4, 16)),
+        **_without_matrices(dice.regime((1, 1, 4, 16))),
     )
 
 
 def _likelihood(dice: Dice) -> Drawn:
-    deviation, regime = dice.between(1e-3, 10), dice.regime((8, None, None), all_rows=128)
+    deviation, regime = dice.between(1e-3, 10), _without_matrices(dice.regime((8, None, None), all_rows=128))
     mean, overestimate = deviation * dice.between(1, 300), dice.between(3, 30)
     return Deviation(_NO_MODEL, dice.steps, mean=mean, deviation=deviation, overestimate=overestimate, **regime)
 
 
 def _scalars(dice: Dice) -> Drawn:
-    regime = dice.regime((8, None, None), all_rows=128)
+    regime = _without_matrices(dice.regime((8, None, None), all_rows=128))
     width = dice.unit(0.01, 100, 0.6)
     return CurveFit(
         _NO_MODEL,
