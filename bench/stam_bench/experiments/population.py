@@ -180,7 +180,7 @@ def population(draw: int = 0, tasks: int | None = None, quick: bool = False) -> 
         POPULATION,
         "stam_auto, untuned, on freshly drawn tasks",
         "synthetic",
-        "35 min",
+        "30 min",
         _variants(Slot(draw, number, quick) for number in range(count)),
         ("stam_auto", *(() if quick else ("stam_auto_light",)), *ONE_SETTING),
         grid={},
