@@ -74,7 +74,7 @@ WORKLOADS = Experiment(
     "workloads",
     "Models of real size, against the clock",
     "download, 700 MB",
-    "70 min",
+    "75 min",
     {name: workload.build for name, workload in MODELS.items()},
     ("stam_auto", ADAMW, "muon"),
     grid={},

@@ -1,6 +1,6 @@
 """`stam_auto` beside its rivals: curves on small tasks and real models, and the population's performance profile."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -25,9 +25,9 @@ def auto_figures(stored: Mapping[str, Results]) -> Iterator[Drawing]:
             yield from draw(stored[name])
 
 
-def _lines(names: list[str]) -> dict[str, dict[str, str]]:
+def _lines(names: list[str], tuned: Collection[str] = (ADAMW,)) -> dict[str, dict[str, str]]:
     return {
-        name: {"color": look["color"], "label": label(name) + (", tuned" if name == ADAMW else "")}
+        name: {"color": look["color"], "label": label(name) + (", tuned" if name in tuned else "")}
         for name, look in looks_for(names).items()
     }
 
@@ -76,7 +76,7 @@ def _workloads(results: Results) -> Iterator[Drawing]:
         return
     figure = Figure(figsize=(max(2 + 2.1 * len(found), 6), 4.6), layout="constrained")
     grid = figure.subplots(2, len(found), squeeze=False, sharey="col")
-    lines = _lines(sorted({name for own in found.values() for name in own}))
+    lines = _lines(sorted({name for own in found.values() for name in own}), tuned=(ADAMW, "muon"))
     for (variant, own), (by_step, by_second) in zip(found.items(), grid.T, strict=True):
         for name, course in own.items():
             by_step.plot(course.steps, course.loss, **lines[name])
