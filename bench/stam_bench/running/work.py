@@ -21,7 +21,7 @@ class Work(Protocol):
     def do(self, advance: Advance = ...) -> Finished: ...
 
 
-Done = Iterator[tuple[Finished, dict[str, Any]]]
+Done = Iterator[tuple[Finished, dict[str, object]]]
 """The outcomes of each piece of work as it ends, with a description of the machine that made them."""
 
 
