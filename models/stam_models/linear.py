@@ -23,3 +23,8 @@ class Linear(eqx.Module):
 
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
         return x @ self.weight if self.bias is None else x @ self.weight + self.bias
+
+
+def lecun_linear(inputs: int, outputs: int, key: PRNGKeyArray, use_bias: bool = True) -> Linear:
+    """With a deviation of 1/√inputs, which keeps the size of a signal."""
+    return Linear(inputs, outputs, 1 / math.sqrt(inputs), use_bias, key=key)

@@ -1,6 +1,5 @@
 """Fully connected networks of many builds, and low-rank adapters for them."""
 
-import math
 from typing import Literal
 
 import equinox as eqx
@@ -8,15 +7,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from stam_models.linear import Linear
+from stam_models.linear import Linear, lecun_linear
 from stam_models.normalisation import Normalisation
 
 Activation = Literal["relu", "tanh", "silu", "leaky_relu"]
 Norm = Literal["none", "layer", "batch"]
-
-
-def _dense(inputs: int, outputs: int, key: PRNGKeyArray) -> Linear:
-    return Linear(inputs, outputs, 1 / math.sqrt(inputs), key=key)
 
 
 def _normalisation(width: int, norm: Norm) -> Normalisation | None:
@@ -52,9 +47,10 @@ class Network(eqx.Module):
     ) -> None:
         sizes, keys = [inputs, *[width] * depth], jax.random.split(key, depth + 1)
         self.layers = tuple(
-            _Layer(_dense(sizes[i], width, keys[i]), _normalisation(width, norm), activation) for i in range(depth)
+            _Layer(lecun_linear(sizes[i], width, keys[i]), _normalisation(width, norm), activation)
+            for i in range(depth)
         )
-        self.head = _dense(sizes[-1], outputs, keys[-1])
+        self.head = lecun_linear(sizes[-1], outputs, keys[-1])
 
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
         for layer in self.layers:
@@ -81,10 +77,10 @@ class ResidualNetwork(eqx.Module):
         key: PRNGKeyArray,
     ) -> None:
         stem, head, *keys = jax.random.split(key, depth + 2)
-        self.stem, self.head = _dense(inputs, width, stem), _dense(width, outputs, head)
+        self.stem, self.head = lecun_linear(inputs, width, stem), lecun_linear(width, outputs, head)
         self.branches = tuple(
             (
-                _Layer(_dense(width, width, key), _normalisation(width, norm), activation),
+                _Layer(lecun_linear(width, width, key), _normalisation(width, norm), activation),
                 Linear(width, width, 0.0, key=key),
             )
             for key in keys
@@ -107,7 +103,7 @@ class AdaptedNetwork(eqx.Module):
         shapes = [matrix.shape for matrix in _matrices(base)]
         self.base = base
         self.adapters = tuple(
-            (_dense(inputs, rank, key).weight, jnp.zeros((rank, outputs)))
+            (lecun_linear(inputs, rank, key).weight, jnp.zeros((rank, outputs)))
             for (inputs, outputs), key in zip(shapes, jax.random.split(key, len(shapes)), strict=True)
         )
 

@@ -1,13 +1,11 @@
 """A recurrent network."""
 
-import math
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from stam_models.linear import Linear
+from stam_models.linear import Linear, lecun_linear
 
 
 class Recurrent(eqx.Module):
@@ -21,9 +19,9 @@ class Recurrent(eqx.Module):
     def __init__(self, inputs: int, width: int, outputs: int, gated: bool, *, key: PRNGKeyArray) -> None:
         read, recall, head = jax.random.split(key, 3)
         units = 2 * width if gated else width
-        self.read = Linear(inputs, units, 1 / math.sqrt(inputs), key=read)
-        self.recall = Linear(width, units, 1 / math.sqrt(width), use_bias=False, key=recall)
-        self.head, self.gated = Linear(width, outputs, 1 / math.sqrt(width), key=head), gated
+        self.read = lecun_linear(inputs, units, read)
+        self.recall = lecun_linear(width, units, recall, use_bias=False)
+        self.head, self.gated = lecun_linear(width, outputs, head), gated
 
     def __call__(self, x: Float[Array, "batch length inputs"]) -> Float[Array, "batch outputs"]:
         def cell(state: Array, drive: Array) -> tuple[Array, None]:

@@ -1,14 +1,12 @@
 """ResNet-20 for CIFAR (He et al., 2016)."""
 
-import math
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from stam_models.convolution import Convolution
-from stam_models.linear import Linear
+from stam_models.linear import Linear, lecun_linear
 from stam_models.normalisation import Normalisation
 
 
@@ -52,7 +50,7 @@ class ResNet20(eqx.Module):
         widths = [width] * 4 + [2 * width] * 3 + [4 * width] * 3
         self.stem = _NormalisedConvolution(3, width, 1, stem)
         self.blocks = tuple(_Block(widths[i], widths[i + 1], key) for i, key in enumerate(keys))
-        self.head = Linear(widths[-1], classes, 1 / math.sqrt(widths[-1]), key=head)
+        self.head = lecun_linear(widths[-1], classes, head)
 
     def __call__(self, x: Float[Array, "batch height width 3"]) -> Float[Array, "batch classes"]:
         x = jax.nn.relu(self.stem(x))

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from stam_models.linear import Linear
+from stam_models.convolution import convolve_by_patches
+from stam_models.linear import Linear, lecun_linear
 
 
 class TinyCNN(eqx.Module):
@@ -24,17 +25,9 @@ class TinyCNN(eqx.Module):
             for inputs, key in zip([channels, *[width] * (depth - 1)], keys, strict=True)
         )
         self.biases = tuple(jnp.zeros(width) for _ in keys)
-        self.head = Linear(width, outputs, 1 / math.sqrt(width), key=head)
+        self.head = lecun_linear(width, outputs, head)
 
     def __call__(self, x: Float[Array, "batch height width channels"]) -> Float[Array, "batch outputs"]:
         for kernel, bias in zip(self.kernels, self.biases, strict=True):
-            x = jax.nn.relu(_convolve(x, kernel) + bias)
+            x = jax.nn.relu(convolve_by_patches(x, kernel) + bias)
         return self.head(x.mean(axis=(1, 2)))
-
-
-def _convolve(x: Array, kernel: Array) -> Array:
-    """As a matrix product, since XLA's own convolution is many times slower inside a loop on a CPU."""
-    side = len(kernel)
-    height, width = x.shape[1] - side + 1, x.shape[2] - side + 1
-    patches = jnp.concatenate([x[:, i : i + height, j : j + width] for i in range(side) for j in range(side)], axis=-1)
-    return patches @ kernel.reshape(-1, kernel.shape[-1])

@@ -7,12 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from stam_models.linear import Linear
+from stam_models.linear import Linear, lecun_linear
 from stam_models.normalisation import Normalisation
-
-
-def _linear(inputs: int, outputs: int, key: PRNGKeyArray, use_bias: bool = True) -> Linear:
-    return Linear(inputs, outputs, 1 / math.sqrt(inputs), use_bias, key=key)
 
 
 def _normalisation(width: int, wanted: bool) -> eqx.nn.Identity | Normalisation:
@@ -28,8 +24,8 @@ class _Block(eqx.Module):
 
     def __init__(self, width: int, heads: int, normalise: bool, key: PRNGKeyArray) -> None:
         expand, contract, *keys = jax.random.split(key, 6)
-        self.projections = tuple(_linear(width, width, key, use_bias=False) for key in keys)
-        self.expand, self.contract = _linear(width, 2 * width, expand), _linear(2 * width, width, contract)
+        self.projections = tuple(lecun_linear(width, width, key, use_bias=False) for key in keys)
+        self.expand, self.contract = lecun_linear(width, 2 * width, expand), lecun_linear(2 * width, width, contract)
         self.norms = (_normalisation(width, normalise), _normalisation(width, normalise))
         self.heads = heads
 
@@ -68,7 +64,7 @@ class Transformer(eqx.Module):
         self.positions = jax.random.normal(positions, (length, width)) / math.sqrt(width)
         self.blocks = tuple(_Block(width, heads, normalise, key) for key in keys)
         self.norm = _normalisation(width, normalise)
-        self.head = _linear(width, vocabulary, head)
+        self.head = lecun_linear(width, vocabulary, head)
 
     def __call__(self, tokens: Int[Array, "batch length"]) -> Float[Array, "batch length vocabulary"]:
         x = jnp.take(self.tokens, tokens, axis=0) + self.positions[: tokens.shape[1]]

@@ -12,7 +12,7 @@ import pytest
 from scipy import optimize
 
 from stam_bench.storage.provenance import describe
-from stam_models.tiny_cnn import _convolve
+from stam_models.convolution import convolve_by_patches
 from stam_tasks.population import EDITION, Slot
 from stam_tasks.population.kinds import KINDS
 
@@ -154,4 +154,4 @@ def test_a_fine_tune_starts_from_a_network_that_has_learnt():
 def test_the_product_of_patches_is_a_convolution():
     x, kernel = (jax.random.normal(jax.random.key(0), shape) for shape in ((2, 6, 5, 3), (3, 3, 3, 4)))
     expected = jax.lax.conv_general_dilated(x, kernel, (1, 1), "VALID", dimension_numbers=("NHWC", "HWIO", "NHWC"))
-    np.testing.assert_allclose(_convolve(x, kernel), expected, atol=1e-5)
+    np.testing.assert_allclose(convolve_by_patches(x, kernel), expected, atol=1e-5)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 from concurrent.futures import BrokenExecutor
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import joblib
@@ -35,7 +35,7 @@ class _Processes(NamedTuple):
             initargs=(provenance.numerics(),),
         )
         try:
-            for finished in filter(None, pool(map(joblib.delayed(_do), work))):
+            for finished in cast(Iterable[Finished], pool(map(joblib.delayed(_do), work))):
                 yield finished, provenance.environment()
         except BrokenExecutor:
             raise BenchError(

@@ -30,8 +30,6 @@ def describe(value: Any) -> Any:
         return f"{value.dtype}{list(value.shape)} sha256:{digest}"
     if isinstance(value, tuple):
         return [describe(item) for item in value]
-    if isinstance(value, dict):
-        return {key: describe(item) for key, item in value.items()}
     return value
 
 

@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from stam_models.convolution import convolve_by_patches
+
 _SMALL_SIDE = 8
 """On maps up to this, XLA's CPU convolution has a gradient ten times slower than one matrix product of patches."""
 
@@ -11,16 +13,13 @@ _SMALL_SIDE = 8
 def convolve(
     x: Float[Array, "batch height width inputs"], kernel: Float[Array, "size size inputs outputs"], stride: int
 ) -> Float[Array, "batch _ _ outputs"]:
-    (_, height, width, _), (size, _, _, outputs) = x.shape, kernel.shape
+    (_, height, width, _), size = x.shape, len(kernel)
     margins = ((size // 2, size // 2),) * 2
     if max(height, width) > _SMALL_SIDE:
         return jax.lax.conv_general_dilated(
             x, kernel, (stride, stride), margins, dimension_numbers=("NHWC", "HWIO", "NHWC")
         )
-    padded = jnp.pad(x, ((0, 0), *margins, (0, 0)))
-    shifts = [padded[:, i : i + height : stride, j : j + width : stride] for i in range(size) for j in range(size)]
-    patches = jnp.concatenate(shifts, axis=-1)
-    return (patches.reshape(-1, patches.shape[-1]) @ kernel.reshape(-1, outputs)).reshape(*patches.shape[:3], outputs)
+    return convolve_by_patches(jnp.pad(x, ((0, 0), *margins, (0, 0))), kernel, stride)
 
 
 def max_pool(
