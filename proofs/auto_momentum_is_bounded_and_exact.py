@@ -4,8 +4,9 @@ Bounded. β is `b1`, which is checked to lie in [0, 1), so the product Bₜ = β
 
 Exact. Let m₀ = 0 and mₜ = βₜ·mₜ₋₁ + (1 − βₜ)·gₜ. By induction mₜ combines g₁, …, gₜ with weights that are not
 negative and sum to 1 − Bₜ. So mₜ/(1 − Bₜ) is a weighted mean of the gradients, however β varied, and so is the
-direction βₜ·mₜ/(1 − Bₜ) + (1 − βₜ)·gₜ. It never leaves their range, and for a constant gradient it is that gradient.
-Hence under a constant gradient `stam_auto` steps as it would with no momentum, even if `b1` is changed as it runs.
+direction ν·mₜ/(1 − Bₜ) + (1 − ν)·gₜ for any ν in [0, 1]. It never leaves their range, and for a constant gradient it is
+that gradient. Hence under a constant gradient `stam_auto` steps as it would with no momentum, even if `b1` is changed
+as it runs.
 """
 
 import jax
@@ -29,6 +30,7 @@ def test_the_direction_is_a_weighted_mean(gradients, betas):
         momentum, product = stam.update_momentum(momentum, gradient, beta), product * beta
         direction = stam.nesterov_mean(momentum, gradient, beta, product)
         assert gradients[:step].min() - 1e-4 <= direction <= gradients[:step].max() + 1e-4
+        assert stam.nesterov_mean(momentum, gradient, 0 * beta, product) == gradient
 
 
 @jax.jit

@@ -47,6 +47,10 @@ def non_negative(name: str, value: Any) -> Any:
     return _checked(name, value, "a finite number >= 0", lambda x: (x >= 0) & np.isfinite(x))
 
 
+def positive(name: str, value: Any) -> Any:
+    return _checked(name, value, "a finite number > 0", lambda x: (x > 0) & np.isfinite(x))
+
+
 def non_negative_or_schedule(name: str, value: Any) -> Any:
     return value if callable(value) else non_negative(name, value)
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, PyTree
 
-from stam._auto import MomentumState
+from stam._auto.state import AutoState
 from stam._descent import StepSizeState
 from stam._model_based import ModelBasedState
 from stam._precision import is_trainable
@@ -25,13 +25,16 @@ class Diagnostics(NamedTuple):
     step_scale: Array | None = None
     """The factor c by which a loss model scaled the step."""
     step_size: Array | None = None
-    """The learning rate, times c if there is one. With several parameter groups, one entry per group."""
+    """The learning rate, times c if there is one; for `stam_auto`, the largest of any tensor. With several parameter
+    groups, one entry per group."""
     stability_index: Array | None = None
     """The index δ of a loss model's step."""
     skipped_steps: Array | None = None
-    """How many steps a loss model has refused."""
+    """How many updates gave no step forward: a loss model refused them, or `stam_auto` found them not finite."""
     solver_residual: Array | None = None
     """The gradient norm of SPP's proximal problem, relative to that at the start: 0 for an exact solve."""
+    reverted_steps: Array | None = None
+    """How many steps `stam_auto` has taken back, because they had left the loss's domain."""
 
 
 def diagnostics(state: PyTree) -> Diagnostics:
@@ -53,24 +56,28 @@ def diagnostics(state: PyTree) -> Diagnostics:
     betas = [as_tree(part.beta1, part.mu) for part in _find(state, ScaleByStamState, ScaleByStamLiteState)]
     betas += [
         jax.tree.map(lambda leaf, part=part: _per_group([part.beta1]) if is_trainable(leaf) else None, part.mu)
-        for part in _find(state, MomentumState)
+        for part in _find(state, AutoState)
     ]
-    models = _find(state, ModelBasedState, SppState)
+    models = _find(state, ModelBasedState, SppState, AutoState)
     return Diagnostics(
         beta1=jax.tree.map(_owned, *betas, is_leaf=_is_absent) if betas else None,
-        step_scale=_per_group([part.step_scale for part in _find(models, ModelBasedState)]),
+        step_scale=_per_group([part.step_scale for part in _find(models, ModelBasedState, AutoState)]),
         step_size=_per_group(_step_sizes(state)),
         stability_index=_per_group([part.stability_index for part in models]),
         skipped_steps=_per_group([part.skipped_steps for part in models]),
         solver_residual=_per_group([part.solver_residual for part in _find(models, SppState)]),
+        reverted_steps=_per_group([part.reverted_steps for part in _find(state, AutoState)]),
     )
 
 
 def _step_sizes(state: PyTree) -> list[Array]:
     sizes = []
-    for part in _find(state, StepSizeState, ModelBasedState):
+    for part in _find(state, StepSizeState, ModelBasedState, AutoState):
         if isinstance(part, StepSizeState):
             sizes += jax.tree.leaves(part.step_size)
+        elif isinstance(part, AutoState):
+            rate, failures = jax.tree.leaves((part.rate, part.failures))
+            sizes.append(jnp.where(failures > 0, 0, rate.max(-1)))
         else:
             (scale,) = jax.tree.leaves(part.step_scale)
             sizes += [scale * rate for rate in _step_sizes(part.inner) or _injected_rates(part.inner)]

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 from stam._precision import is_trainable, saturate, widen, working_dtype
-from stam._rules import running_product_correction, update_momentum
+from stam._rules.momentum import running_product_correction, update_momentum
 from stam._tensors import PerTensor, Tensors, map_statistics
 
 

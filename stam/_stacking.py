@@ -34,6 +34,12 @@ def axis_names_per_tensor(option: Any, tree: PyTree) -> list[Any]:
     return [choice for choice, _, _ in _per_tensor("axis_name", option, tree, _is_names)]
 
 
+def mask_per_tensor(mask: PyTree, tree: PyTree) -> list[PyTree]:
+    """Resolve the option to a flag for each trainable leaf of `tree`, in order. No mask marks them all."""
+    choices = _per_tensor("mask", True if mask is None else mask, tree, lambda node: node is None)
+    return [bool(choice) for choice, _, _ in choices]
+
+
 def resolved(option: Any, tree: PyTree) -> Any:
     """An Equinox module can be both callable and a tree of choices; only a callable leaf is a function."""
     return option(tree) if callable(option) and jax.tree_util.all_leaves([option]) else option

@@ -23,7 +23,7 @@ from stam._precision import (
     squared_magnitude,
     widen,
 )
-from stam._rules import adaptive_beta, moving_average, residual, variance_proxy
+from stam._rules.momentum import adaptive_beta, moving_average, residual, variance_proxy
 from stam._stacking import Axes, stacked_axes_per_tensor
 from stam._tensors import AxisName, PerTensor, Tensors, map_statistics
 

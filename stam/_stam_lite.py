@@ -22,7 +22,7 @@ from stam._precision import (
     widen,
     working_dtype,
 )
-from stam._rules import adaptive_beta, moment_proxy, moving_average
+from stam._rules.momentum import adaptive_beta, moment_proxy, moving_average
 from stam._stacking import Axes, stacked_axes_per_tensor
 from stam._tensors import AxisName, PerTensor, Tensors, map_statistics
 

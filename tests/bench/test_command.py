@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from stam_bench.speed import devices
+
 
 def runs_in(folder):
     return pd.read_csv(folder / "runs.csv").sort_values(["optimizer", "seed"], ignore_index=True)
@@ -105,3 +107,9 @@ def test_an_empty_aggregate_does_not_hide_missing_data(command, tmp_path):
     message, _ = command("run", "vowel", "phase11", "--data-dir", tmp_path, "--out", tmp_path)
     assert "vowel.scale is missing" in message and "holds none" in message
     assert (tmp_path / "report.html").exists()
+
+
+def test_on_many_devices_each_holds_and_computes_about_its_share():
+    adamw, auto = devices.device_rows({"small": (512, 1)}, 4)
+    assert (adamw["State"], adamw["Arithmetic"], adamw["Received"]) == ("2.00×", "25.0%", "0.00×")
+    assert float(auto["State"][:-1]) < 2.5 and float(auto["Arithmetic"][:-1]) < 35 and float(auto["Received"][:-1]) < 1

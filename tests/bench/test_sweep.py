@@ -81,7 +81,7 @@ def test_an_error_in_a_task_is_reported_at_its_line(command, tmp_path, source, n
     assert message in command("sweep", f"{tmp_path}/mine.py:{name}", "--out", tmp_path)[0]
 
 
-@pytest.mark.parametrize("name", ["adamw_cosine", "stam_const_beta", "sgd_warmup", "muon", "stam_auto_no_floor"])
+@pytest.mark.parametrize("name", ["adamw_cosine", "stam_const_beta", "sgd_warmup", "muon", "stam_auto_no_search"])
 def test_the_line_to_paste_builds_the_optimizer_that_ran(name):
     contestant, params = OPTIMIZERS[name], {"w": jnp.eye(2), "b": jnp.ones(2)}
     setting = {

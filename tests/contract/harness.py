@@ -103,7 +103,7 @@ def assert_close(actual, expected, rtol=1e-4, atol=1e-5):
 
 
 def assert_same_path(make, actual, expected):
-    """For runs that differ in rounding, which eigenvectors magnify."""
+    """For runs that differ in rounding, which whitening magnifies."""
     assert_close(actual, expected, *(1e-3, 3e-3) if make.has_matrices else ())
 
 

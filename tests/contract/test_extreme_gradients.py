@@ -6,7 +6,7 @@ import numpy as np
 import optax
 
 from contract.harness import feed, is_finite, noise, parameters, respond
-from contract.registry import every_optimizer
+from contract.registry import every_optimizer, optimizers_with
 
 
 def _without_decay(make):
@@ -46,7 +46,7 @@ def test_a_spike_whose_square_overflows(make):
     assert recovery(updates) <= max(recovery(exact), spike_at + 1) < len(calm) - 1
 
 
-@every_optimizer
+@optimizers_with(matrices=False)  # `stam_auto` skips it
 def test_a_nan_or_infinite_gradient_shows_in_the_update(make):
     optimizer, params = make(), parameters()
     advance = jax.jit(lambda grads: respond(optimizer, grads, optimizer.init(params), params)[0])

@@ -1,12 +1,14 @@
-"""Checkpoints of format 1 still resume. The files are stored data: never write them again."""
+"""Checkpoints of every format still resume. The files are stored data: never write them again."""
 
 from pathlib import Path
 
 import jax
 import numpy as np
 import optax
+import orbax.checkpoint as ocp
 import pytest
-from contract.harness import assert_close, loop, parameters, train
+from contract.harness import assert_close, assert_same_bits, loop, loss, noise, parameters, train
+from flax import traverse_util
 
 import stam
 
@@ -40,7 +42,7 @@ def layout(arrays):
     return [(path, array.shape, array.dtype) for path, array in arrays.items()]
 
 
-@pytest.mark.parametrize("name", ["stam", "stam_lite", "model_based", "sps", "ngn", "spp", "stam_auto"])
+@pytest.mark.parametrize("name", ["stam", "stam_lite", "model_based", "sps", "ngn", "spp"])
 def test_a_saved_run_resumes_on_the_path_of_an_unbroken_one(name):
     optimizer, params = optimizer_and_params(name)
     unbroken = train(optimizer, params, SAVED_AT + 8)
@@ -49,7 +51,72 @@ def test_a_saved_run_resumes_on_the_path_of_an_unbroken_one(name):
 
     params, state = jax.tree.unflatten(jax.tree.structure(unbroken), saved.values())
     resumed = loop(optimizer, params, state, 8)
-    if name == "stam_auto":  # the signs of its eigenvectors are the linear algebra library's choice
-        assert_close(resumed[0], unbroken[0], atol=3e-3)
-    else:
-        assert_close(resumed, unbroken)
+    assert_close(resumed, unbroken)
+    assert_same_bits(stam.upgrade_state(list(saved.values()), unbroken), (params, state))
+
+
+def nested(arrays):
+    """As Orbax restores them without a template."""
+    return traverse_util.unflatten_dict(arrays, sep="/")
+
+
+@pytest.mark.parametrize("form", [lambda arrays: list(arrays.values()), nested], ids=["leaves", "tree"])
+def test_format_1_of_stam_auto_is_upgraded(form):
+    optimizer, params = optimizer_and_params("stam_auto")
+    saved = dict(np.load(FOLDER / "stam_auto-format-1.npz"))
+    params, state = stam.upgrade_state(form(saved), (params, optimizer.init(params)))
+    assert (state.format, state.count) == (2, saved["1/count"])
+    assert_same_bits(state.mu["w"], saved["1/model/inner/momentum/mu/w"])
+    assert state.beta1_product == saved["1/model/inner/momentum/beta1_product"]
+    assert loss(loop(optimizer, params, state, 8)[0]) < loss(params)
+
+
+def regression(light):
+    """The run of the files that were saved halfway: its optimizer, its start, and one step."""
+    optimizer = optax.chain(optax.scale_by_schedule(lambda _: 1.0), stam.stam_auto(total_steps=400, light=light))
+    inputs, teacher = noise(400, 64, 16) * np.geomspace(0.3, 3, 16, dtype="f"), noise(16, 4, seed=1) / 4
+
+    def step(carry, x):
+        def error(p):
+            return jax.numpy.mean((jax.nn.tanh(x @ p["in"] + p["bias"]) @ p["out"] - jax.numpy.sin(x @ teacher)) ** 2)
+
+        value, grads = jax.value_and_grad(error)(carry[0])
+        updates, state = optimizer.update(grads, carry[1], carry[0], value=value)
+        return (optax.apply_updates(carry[0], updates), state), (value, stam.diagnostics(state).step_size)
+
+    params = {"in": noise(16, 32, seed=2) / 4, "bias": np.zeros(32, "f"), "out": noise(32, 4, seed=3) / 6}
+    return (params, optimizer.init(params)), step, inputs
+
+
+@pytest.mark.parametrize("light", [False, True])
+def test_a_run_upgraded_halfway_keeps_its_rate_and_its_loss_does_not_jump(light):
+    like, step, inputs = regression(light)
+    saved = dict(np.load(FOLDER / f"stam_auto{'_light' * light}-halfway-format-1.npz"))
+    before = saved.pop("losses")[-20:].mean()
+    losses, rates = jax.lax.scan(step, stam.upgrade_state(list(saved.values()), like), inputs[200:])[1]
+    assert 0.5 < rates[0] / saved["1/1/model/inner/rate/step_size"] < 2
+    assert losses[:40].reshape(-1, 10).mean(1).max() < 1.1 * before and losses[-20:].mean() < 0.9 * before
+
+
+def test_format_2_comes_back_as_it_was(tmp_path):
+    optimizer, params = optimizer_and_params("stam_auto")
+    like, saved = (params, optimizer.init(params)), dict(np.load(FOLDER / "stam_auto-format-2.npz"))
+    assert layout(saved) == layout(by_path(like))
+    stored = stam.upgrade_state(list(saved.values()), like)
+    assert_same_bits(by_path(stored), saved)
+    assert_close(loop(optimizer, *stored, 8)[0], train(optimizer, params, SAVED_AT + 8)[0], atol=1e-3)
+    with ocp.StandardCheckpointer() as checkpointer:
+        checkpointer.save(tmp_path / "saved", stored)
+        checkpointer.wait_until_finished()
+        assert_same_bits(stam.upgrade_state(checkpointer.restore(tmp_path / "saved"), like), stored)
+
+
+def test_a_state_that_does_not_fit_is_refused():
+    optimizer, params = optimizer_and_params("stam_auto")
+    like, old = optimizer.init(params), list(np.load(FOLDER / "stam_auto-format-1.npz").values())[len(params) :]
+    with pytest.raises(ValueError, match="no stam_auto state of format 1 for these parameters"):
+        stam.upgrade_state(old, optimizer.init(params | {"w": np.ones((3, 3), "f")}))
+    with pytest.raises(ValueError, match="1 more arrays"):
+        stam.upgrade_state([*old, np.zeros(1)], like)
+    with pytest.raises(ValueError, match="format 3"):
+        stam.upgrade_state(jax.tree.leaves(like._replace(format=np.int32(3))), like)

@@ -127,14 +127,16 @@ def report(directory: Annotated[Path, typer.Argument(metavar="DIR")] = _DEFAULT_
 
 @app.command()
 def speed(
-    trees: Annotated[str | None, typer.Option(help="Some of transformer, convolutional, table, many-leaves.")] = None,
+    trees: Annotated[
+        str | None, typer.Option(help="Some of transformer, convolutional, table, many-leaves; or unlike-leaves.")
+    ] = None,
     parameters: Annotated[
         list[int] | None,
         typer.Option(
             min=1000, max=_MAX_PARAMETERS, help="The size of each tree. May be repeated.", show_default="12000000"
         ),
     ] = None,
-    leaves: Annotated[int, typer.Option(min=1, max=10_000, help="How many the tree many-leaves has.")] = 400,
+    leaves: Annotated[int, typer.Option(min=1, max=10_000, help="How many the last two trees have.")] = 400,
     interfaces: Annotated[str, typer.Option(help="Some of jit, scan, vmap, eager, sharded.")] = "jit",
     dtypes: Annotated[str, typer.Option(help="float32, bfloat16 or both.")] = "float32",
     optimizers: Annotated[
@@ -148,11 +150,16 @@ def speed(
     runner: Annotated[
         bool, typer.Option("--runner", help="Time the bench's runner against plain loops instead.")
     ] = False,
+    devices: Annotated[
+        bool, typer.Option("--devices", help="Show what XLA plans for large sharded models instead.")
+    ] = False,
 ) -> None:
     """Time a step beside its nearest peer in Optax and, if it is installed, stam-optimizer."""
     from stam_bench.speed import command
 
     if runner:
         command.time_runner()
+    elif devices:
+        command.plan_devices()
     else:
         command.time_steps(trees, parameters or [12_000_000], leaves, interfaces, dtypes, optimizers, rounds)

@@ -6,7 +6,7 @@ from functools import partial
 
 from stam_bench.experiments.arena_tasks import TASKS, Entry
 from stam_bench.experiments.experiment import Experiment, Inputs
-from stam_bench.optimizers.auto_variants import AUTO_VARIANTS
+from stam_bench.optimizers.auto_variants import ABLATIONS, AUTO, CEILINGS, LOSSES
 from stam_bench.optimizers.registry import OPTIMIZERS
 from stam_bench.optimizers.rivals import ADAMW, FAMILIES
 from stam_bench.running.lanes import one_lane
@@ -78,7 +78,7 @@ ARENA = Experiment(
     "1 h",
     {name: partial(_build, entry, 1) for name, entry in TASKS.items()}
     | {twice(name): partial(_build, entry, 2) for name, entry in TASKS.items() if not entry.stream},
-    (*AUTO_VARIANTS, *(name for family in FAMILIES for name in family.names)),
+    (*AUTO, *CEILINGS, *LOSSES, *ABLATIONS, *(name for family in FAMILIES for name in family.names)),
     grid={},
     seeds=3,
     metric=None,

@@ -1,8 +1,11 @@
-"""`stam_auto` as the arena runs it: as it comes, under stress, and with each part taken away."""
+"""`stam_auto` as the bench runs it: as it comes, under stress, with each part taken away, and with other momenta."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
+import jax
+import jax.numpy as jnp
 import optax
 from jaxtyping import PyTree
 
@@ -30,6 +33,56 @@ def _with_loss(label: str, scale: float, offset: float) -> Contestant:
     return _auto(label)._replace(build=build)
 
 
+def _without_loss(total_steps: int | None) -> optax.GradientTransformation:
+    auto = stam.stam_auto(total_steps=total_steps)
+    return optax.GradientTransformation(
+        auto.init, lambda updates, state, params=None: auto.update(updates, state, params)
+    )
+
+
+def _without_length(total_steps: int | None) -> optax.GradientTransformation:
+    return stam.stam_auto()
+
+
+def _beta_from_noise(total_steps: int | None) -> optax.GradientTransformationExtraArgs:
+    """STAM's rule for β₁, fed the real ratio of signal to noise in place of the paper's statistic."""
+
+    def update(updates: PyTree, state: PyTree, params: PyTree = None, **extra: PyTree) -> PyTree:
+        signal = jnp.mean(jnp.abs(state.recent) ** 2)
+        noise = jnp.maximum(state.recent_power.mean() - signal, 1e-30)
+        b1 = stam.adaptive_beta(signal / noise, base=0.9, strength=0.3)
+        return stam.stam_auto(total_steps=total_steps, b1=b1).update(updates, state, params, **extra)
+
+    return optax.GradientTransformationExtraArgs(stam.stam_auto(total_steps=total_steps).init, update)
+
+
+def _two_timescales(total_steps: int | None) -> optax.GradientTransformationExtraArgs:
+    """Adds half of a slow average of the steps, whose window grows to a twentieth of the run, as in AdEMAMix."""
+    auto = stam.stam_auto(total_steps=total_steps)
+
+    def init(params: PyTree) -> PyTree:
+        return auto.init(params), optax.tree.zeros_like(params), jnp.ones(())
+
+    def update(updates: PyTree, state: PyTree, params: PyTree = None, **extra: PyTree) -> PyTree:
+        steps, inner = auto.update(updates, state[0], params, **extra)
+        taken = jnp.float32(cast(stam.AutoState, inner).count)
+        beta = 1 - 1 / jnp.maximum(jnp.minimum(taken / 2, (total_steps or taken) / 20), 2)
+        slow, product = jax.tree.map(partial(stam.update_momentum, beta=beta), state[1], steps), state[2] * beta
+        mean = jax.tree.map(partial(stam.running_product_correction, product=product), slow)
+        return optax.tree.add_scale(steps, 0.5, mean), (inner, slow, product)
+
+    return optax.GradientTransformationExtraArgs(init, update)
+
+
+def _built(label: str, build: Callable[..., optax.GradientTransformation]) -> Contestant:
+    code = f"stam.stam_auto, as {build.__name__} in {__name__} changes it"
+    return _auto(label)._replace(build=build, code=code)
+
+
+def _without(part: str, **constants: float) -> Contestant:
+    return _auto(f"no {part}", rule=stam.AutoRule(**constants))
+
+
 AUTO = {"stam_auto": _auto("stam_auto"), "stam_auto_light": _auto("stam_auto, light", light=True)}
 CEILINGS = {f"stam_auto_ceiling{rate}": _auto(f"ceiling {rate}", learning_rate=float(rate)) for rate in (1, 100)}
 LOSSES = {
@@ -37,10 +90,15 @@ LOSSES = {
     "stam_auto_huge_loss": _with_loss("1e6·(loss + 1e6)", 1e6, 1e6),
 }
 ABLATIONS = {
-    "stam_auto_no_bases": _auto("no bases", light=True, rule=stam.AutoRule()),
-    "stam_auto_no_search": _auto("no search", rule=stam.AutoRule(start=0.0, search_gain=0.0)),
-    "stam_auto_no_floor": _auto("no floor", rule=stam.AutoRule(boldness=0.0)),
-    "stam_auto_no_settling": _auto("no settling", rule=stam.AutoRule(settle_gain=0.0)),
-    "stam_auto_no_model": _auto("no loss model", rule=stam.AutoRule(surprise=1e30)),
+    "stam_auto_no_search": _without("search", search_gain=0.0),
+    "stam_auto_no_settling": _without("settling", settle_gain=0.0),
+    "stam_auto_no_decay": _without("decay", hold=0.0, fitted_decay=0.0),
+    "stam_auto_no_trained": _without("lower rate for trained weights", trained_reach=1.0),
+    "stam_auto_no_model": _built("no loss", _without_loss),
 }
-AUTO_VARIANTS = AUTO | CEILINGS | LOSSES | ABLATIONS
+OTHER_FORMS = {
+    "stam_auto_no_length": _built("no length", _without_length),
+    "stam_auto_adaptive_beta": _built("β₁ from the noise", _beta_from_noise),
+    "stam_auto_two_timescales": _built("two timescales", _two_timescales),
+}
+AUTO_VARIANTS = AUTO | CEILINGS | LOSSES | ABLATIONS | OTHER_FORMS

@@ -12,10 +12,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jaxtyping import PyTree
 
 import stam
 from stam_bench.running.timing import Stepper, tree_bytes
-from stam_bench.speed.trees import Shapes
+from stam_bench.speed.trees import TABLE_RATIO, Shapes
 
 _ADAMW = "optax.adamw"
 
@@ -44,12 +45,24 @@ def _adamw_with_sums(count: int) -> optax.GradientTransformation:
     return optax.GradientTransformation(init, update)
 
 
+def _muon() -> optax.GradientTransformation:
+    """On hidden matrices and kernels. Tables and vectors get Adam, as Muon's authors advise."""
+
+    def sides(leaf: PyTree) -> optax.contrib.MuonDimensionNumbers | None:
+        shape = getattr(leaf, "shape", ())  # Optax also asks about masked leaves
+        is_hidden = len(shape) > 2 or (len(shape) == 2 and shape[0] < TABLE_RATIO * shape[1])
+        return optax.contrib.MuonDimensionNumbers(tuple(range(len(shape) - 1)), -1) if is_hidden else None
+
+    def of_all(leaves: PyTree) -> PyTree:
+        return list(map(sides, leaves))
+
+    return optax.contrib.muon(1e-3, muon_weight_dimension_numbers=of_all)
+
+
 class _Timed(NamedTuple):
     build: Callable[[], Any]
     peer: str
     build_peer: Callable[[], Any]
-    period: int = 1
-    """Steps over which its work repeats."""
 
 
 _POLYAK = "optax.polyak_sgd", partial(optax.polyak_sgd, 1e-3)
@@ -62,7 +75,7 @@ TIMED = {
         lambda: stam.model_based(optax.adamw(1e-3)), "optax.contrib.momo_adam", optax.contrib.momo_adam
     ),
     "spp": _Timed(partial(stam.spp, 1e-3), "optax.lbfgs", optax.lbfgs),
-    "stam_auto": _Timed(stam.stam_auto, "optax.contrib.muon", partial(optax.contrib.muon, 1e-3), period=20),
+    "stam_auto": _Timed(stam.stam_auto, "optax.contrib.muon", _muon),
     "stam_auto_light": _Timed(partial(stam.stam_auto, light=True), "optax.adafactor", partial(optax.adafactor, 1e-3)),
     "adamw_one_sum": _Timed(partial(_adamw_with_sums, 1), _ADAMW, partial(optax.adamw, 1e-3)),
     "adamw_two_sums": _Timed(partial(_adamw_with_sums, 2), _ADAMW, partial(optax.adamw, 1e-3)),
@@ -116,12 +129,14 @@ def _time_in_turns(case: Case, names: Sequence[str], rounds: int) -> list[dict[s
             if name in TIMED:
                 raise
             failures[name] = f"fails: {type(error).__name__}"
-    seconds, size = _seconds(steppers, rounds), tree_bytes(params)
+    samples, size = _seconds(steppers, rounds), tree_bytes(params)
+    seconds = {name: float(np.median(times)) for name, times in samples.items()}
 
     def row(name: str) -> dict[str, str]:
-        own, peer = steppers[name], TIMED[name].peer if name in TIMED else None
+        own, peer = steppers[name], TIMED[name].peer if name in TIMED else ""
         return {
             "Step, ms": f"{seconds[name] * 1e3:.2f}",
+            "Slowest": f"{max(samples[name]) / seconds[name]:.1f}×",
             "÷ AdamW": f"{seconds[name] / seconds[_ADAMW]:.2f}",
             "Speed-up on peer": f"{seconds[peer] / seconds[name]:.2f}×" if peer in seconds else "",
             "State": f"{own.state_bytes / size:.2f}×",
@@ -134,15 +149,10 @@ def _time_in_turns(case: Case, names: Sequence[str], rounds: int) -> list[dict[s
     ]
 
 
-def _seconds(steppers: dict[str, Stepper], rounds: int) -> dict[Any, float]:
-    periods = {name: TIMED[name].period if name in TIMED else 1 for name in steppers}
+def _seconds(steppers: dict[str, Stepper], rounds: int) -> dict[str, list[float]]:
     samples: dict[str, list[float]] = {name: [] for name in steppers}
-    for name, period in periods.items():
-        for _ in range(2 * (period - 1)):  # past the early steps, in which it does its periodic work more often
-            steppers[name].seconds()
-    for turn in range(rounds):
+    for _ in range(rounds):
         for name, stepper in steppers.items():
-            if turn % periods[name] == 0:
-                stepper.seconds()  # untimed, so that no step pays for the one before it
-                samples[name].append(np.mean([stepper.seconds() for _ in range(periods[name])], dtype=float))
-    return {name: float(np.median(times)) for name, times in samples.items()}
+            stepper.seconds()  # untimed, so that no step pays for the one before it
+            samples[name].append(stepper.seconds())
+    return samples

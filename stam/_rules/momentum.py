@@ -79,5 +79,8 @@ def nesterov_mean(
     beta: Float[Array, "*#shape"],
     product: Float[Array, "*#shape"],
 ) -> Inexact[Array, "*shape"]:
-    """The direction of `stam_auto`: the corrected momentum, moved one more step towards the latest gradient."""
+    """The direction of `stam_auto`: the corrected momentum, moved one more step towards the latest gradient.
+
+    With the momentum's own β this is Nesterov's. `stam_auto` takes a longer step, as quasi-hyperbolic momentum does.
+    """
     return update_momentum(running_product_correction(momentum, product), gradient, beta)

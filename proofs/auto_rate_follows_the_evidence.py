@@ -1,0 +1,56 @@
+"""Pure noise does not stall `stam_auto`, jitter lowers its rate, and the scale of the loss does not matter.
+
+Noise. Independent gradients have a persistence of 1, where `settle_drive` has the sign of −log ρ. So the rate is drawn
+to its prior from both sides, and a plateau is crossed at that rate.
+
+Jitter. Gradients that cancel have a persistence near 0, where the drive is negative for every ρ. The rate falls without
+a floor.
+
+Scale. Multiplying the gradients by c multiplies every power by c², and each row's and column's factor by 1/√c. The
+whitened gradient is unchanged, and the rate reads nothing else but ratios.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import stam
+
+STEPS, SHAPE = 600, (16, 16)
+seeds = st.integers(0, 2**16)
+few = settings(max_examples=10)
+
+
+@jax.jit
+def respond(gradients, log_rate):
+    """The steps, and the logarithm of the rate over its prior halfway, from a given one. The weights stay still."""
+    optimizer, weights = stam.stam_auto(total_steps=2 * STEPS), jnp.zeros(SHAPE)
+    _, state = optimizer.update(gradients[0], optimizer.init(weights), weights)
+    state = state._replace(log_rate=jnp.full(1, log_rate))
+    state, steps = jax.lax.scan(lambda state, own: optimizer.update(own, state, weights)[::-1], state, gradients[1:])
+    return steps, state.log_rate[0]
+
+
+def noise(seed, steps=STEPS):
+    return np.random.default_rng(seed).standard_normal((steps, *SHAPE), np.float32)
+
+
+@few
+@given(seeds, st.floats(-3, 2))
+def test_noise_draws_the_rate_towards_its_prior(seed, start):
+    assert abs(respond(noise(seed), start)[1]) < 0.3 + abs(start) / 3
+
+
+@few
+@given(seeds)
+def test_gradients_that_cancel_lower_the_rate(seed):
+    assert respond(np.diff(noise(seed, STEPS + 1), axis=0), 0.0)[1] < -3
+
+
+@few
+@given(seeds, st.integers(-40, 40))
+def test_the_scale_of_the_loss_does_not_matter(seed, exponent):
+    gradients = noise(seed)
+    np.testing.assert_allclose(respond(gradients * 2.0**exponent, 0.0)[0], respond(gradients, 0.0)[0], atol=1e-5)

@@ -1,0 +1,1 @@
+"""`stam_auto`: transforms that thread state through the rules."""

@@ -1,0 +1,93 @@
+"""The work on one leaf's matrices that whitening needs. It is jitted, so that leaves of one shape are traced once."""
+
+import math
+from typing import NamedTuple, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array
+
+from stam._auto.matrices import Layout
+from stam._precision import squared_magnitude, widen
+from stam._rules.whitening import limited, next_root, product
+
+Roots = tuple[Array | None, Array | None]
+"""The roots of a leaf's blocks, of shape (*stack, blocks, length, length): those of its rows, and of its columns."""
+
+
+def first_roots(layout: Layout, longest: int, dtype: np.dtype) -> Roots:
+    def identities(side: int, length: int) -> Array | None:
+        shape = (*layout.stack, math.ceil(side / length), length, length)
+        return None if length == 1 else jnp.broadcast_to(jnp.eye(length, dtype=dtype), shape).copy()
+
+    (rows, columns), (of_rows, of_columns) = layout.sides, layout.blocks(longest)
+    return identities(rows, of_rows), identities(columns, of_columns)
+
+
+@jax.jit
+def line_powers(gradient: Array) -> tuple[Array, Array, Array]:
+    """The mean square of each row, of each column, and of each matrix."""
+    rows = squared_magnitude(gradient).mean(-1)
+    # Written differently, since XLA would store the squares in full if two sums shared them.
+    return rows, -(-gradient * gradient.conj()).real.mean(-2), rows.mean(-1)
+
+
+class Previous(NamedTuple):
+    whitened: Array
+    """An element stays zero for as long as it is zero here and in the gradient."""
+    is_replaced: Array
+    """If false, it is returned in place of a new result, and the roots stay too."""
+
+
+@jax.jit
+def whiten_leaf(
+    gradient: Array, of_rows: Array, of_columns: Array, roots: Roots, pace: Array, previous: Previous | None
+) -> tuple[Array, Roots, Array, Array]:
+    """P·X·P′, the next roots, and each matrix's inner products with itself and with its gradient."""
+    (left, right), (*stack, rows, columns) = roots, gradient.shape
+    whitened = limited(gradient * of_rows * of_columns)
+    if left is not None:
+        whitened = product(_squared(left), _row_blocks(whitened, left)).reshape(*stack, -1, columns)[..., :rows, :]
+    if right is not None:
+        strips = product(_column_blocks(whitened, right), _squared(right))
+        whitened = jnp.moveaxis(strips, -3, -2).reshape(*stack, rows, -1)[..., :columns]
+        right = _followed(right, strips.conj().mT, pace)
+    if previous is not None:
+        is_new = previous.is_replaced & ((gradient != 0) | (previous.whitened != 0))
+        whitened = jnp.where(is_new, whitened.astype(previous.whitened.dtype), previous.whitened)
+    if left is not None:
+        left = _followed(left, _row_blocks(whitened, left), pace)
+    if previous is not None:
+        left, right = cast(Roots, optax.tree.where(previous.is_replaced, (left, right), roots))
+    return whitened, (left, right), inner_products(whitened, whitened), inner_products(gradient, whitened)
+
+
+@jax.jit
+def inner_products(left: Array, right: Array) -> Array:
+    """Of each matrix of one stack with its partner in another."""
+    return jax.lax.stop_gradient((widen(left).conj() * widen(right)).real.sum((-2, -1)))
+
+
+def _squared(roots: Array) -> Array:
+    return product(roots, roots)
+
+
+def _row_blocks(matrices: Array, roots: Array) -> Array:
+    *stack, count, length, _ = roots.shape
+    padding = [(0, 0)] * len(stack) + [(0, count * length - matrices.shape[-2]), (0, 0)]
+    return jnp.pad(matrices, padding).reshape(*stack, count, length, -1)
+
+
+def _column_blocks(matrices: Array, roots: Array) -> Array:
+    *stack, count, length, _ = roots.shape
+    padding = [(0, 0)] * (len(stack) + 1) + [(0, count * length - matrices.shape[-1])]
+    return jnp.moveaxis(jnp.pad(matrices, padding).reshape(*stack, -1, count, length), -2, -3)
+
+
+def _followed(roots: Array, strips: Array, pace: Array) -> Array:
+    strips, (length, samples) = jax.lax.stop_gradient(strips), strips.shape[-2:]
+    # A strip with fewer columns than rows says less about the covariance.
+    weight = min(1.0, samples / length) ** 0.5
+    return next_root(roots, _squared(roots), product(strips, strips.conj().mT) / samples, weight * pace[..., None])

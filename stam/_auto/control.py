@@ -1,0 +1,101 @@
+"""From one step's whitened gradients to each tensor's rate and decay."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.typing import ArrayLike
+from jaxtyping import Array
+
+from stam._auto.first_look import FirstLook, first_look, look_trained
+from stam._auto.pool import Pool
+from stam._auto.state import AutoState
+from stam._auto.whitening import B2, Whitened
+from stam._precision import quotient, squared_magnitude
+from stam._rules import rate as rules
+from stam._rules.momentum import moving_average, warm_decay
+from stam._rules.rate import RECENT_DECAY, AutoRule, Clock
+
+
+class _Evidence(NamedTuple):
+    """What the rules read, with an entry for each tensor."""
+
+    agreement: Array
+    clarity: Array
+    persistence: Array
+    evenness: Array
+
+
+def _mean_square(sample: Array) -> Array:
+    return squared_magnitude(sample).mean(-1)
+
+
+def control(
+    pool: Pool,
+    state: AutoState,
+    weights: list[Array],
+    whitened: Whitened,
+    clock: Clock,
+    ceiling: ArrayLike,
+    rule: AutoRule,
+) -> AutoState:
+    """The state with its new `rate` and `restraint`. It already holds this step's whitening."""
+    weights = jax.lax.stop_gradient(weights)
+    sampled_weights = pool.sample(weights)
+    size = jnp.sqrt(_mean_square(sampled_weights))
+    state = _measured(pool, state, weights, size, whitened, rule)
+    evidence, state = _observe(state, whitened, pool.sample(whitened.matrices), sampled_weights, clock.window)
+
+    prior = rules.prior_rate(rule.reach * state.reach_share, state.fan, state.scale, size, clock.horizon)
+    highest = rules.highest_rate(rule.largest_step, state.fan, jnp.maximum(size, state.least_size), clock.horizon)
+    log_rate = rules.next_log_rate(
+        state.log_rate,
+        rule.search_gain * rules.search_drive(evidence.agreement, evidence.clarity, clock.total_steps is None),
+        rule.settle_gain * rules.settle_drive(evidence.persistence, state.log_rate) / clock.window,
+        rules.trust_in_a_rise(clock.warm_up(state.fan) * clock.cool_down, evidence.evenness),
+        jnp.log(highest / prior),
+    )
+    rate = jnp.minimum(prior * jnp.exp(log_rate) * clock.warm_up(state.fan), ceiling) * clock.cool_down
+
+    is_matrix = pool.flags(lambda layout: layout.is_matrix)
+    is_bias = ~is_matrix & is_matrix.any() & (state.least_size == state.scale)  # it started at zero
+    holding = rule.hold * rules.holding_decay(rate, state.scale, size)
+    fitted = rule.fitted_decay * rules.fitted_decay(evidence.evenness, state.scale, size, is_bias)
+    restraint = jnp.where(is_matrix, holding + fitted, jnp.where(is_bias, fitted, 0))
+    return state._replace(log_rate=log_rate, rate=rate, restraint=restraint)
+
+
+def _observe(
+    state: AutoState, whitened: Whitened, sample: Array, sampled_weights: Array, window: Array
+) -> tuple[_Evidence, AutoState]:
+    gradient, observed = whitened.gain[:, None] * sample, state.observed.astype(window.dtype)
+    power, recent_square = _mean_square(gradient), _mean_square(state.recent)
+    # With the decay, so that weights which it holds still do not seem to be going anywhere.
+    decay = jax.lax.stop_gradient(state.restraint + state.weight_decay)[:, None] * sampled_weights
+    new = state._replace(
+        magnitude=moving_average(state.magnitude, jnp.sqrt(whitened.mean_square), warm_decay(B2, observed)),
+        recent=moving_average(state.recent, gradient, RECENT_DECAY),
+        recent_power=moving_average(state.recent_power, power, RECENT_DECAY),
+        trend=moving_average(state.trend, gradient + jnp.where(gradient != 0, decay, 0), 1 - 1 / window),
+        trend_noise=(1 - 1 / window) ** 2 * state.trend_noise + power / window**2,
+    )
+    evidence = _Evidence(
+        agreement=quotient((gradient * state.recent.conj()).real.mean(-1), jnp.sqrt(power * recent_square)),
+        clarity=rules.clarity(recent_square, state.recent_power, observed),
+        persistence=jnp.where(new.trend_noise > 0, quotient(_mean_square(new.trend), new.trend_noise), 1),
+        evenness=rules.evenness(new.magnitude, state.power),
+    )
+    return jax.lax.stop_gradient(evidence), new
+
+
+def _measured(
+    pool: Pool, state: AutoState, weights: list[Array], size: Array, whitened: Whitened, rule: AutoRule
+) -> AutoState:
+    """Weights are read at the first step and not by `init`, since people load a checkpoint in between."""
+    is_first = state.count == 0
+    trained = look_trained(pool, weights, is_first)
+    look = first_look(pool, size, whitened.active, whitened.mean_square > 0, trained, rule)
+    look = look._replace(log_rate=jnp.where(is_first, look.log_rate, state.log_rate))  # an upgraded state has its own
+    known = FirstLook(*(getattr(state, name) for name in FirstLook._fields))
+    return state._replace(**optax.tree.where(state.scale > 0, known, look)._asdict())

@@ -1,0 +1,89 @@
+"""The layout in which release 0.1.0 saved `stam_auto` and `scale_by_whitening`, and what carries over from it."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PyTree
+
+from stam._auto.state import AutoState
+from stam._auto.whitening import ScaleByWhiteningState
+
+ADVICE = "make like by init, with the parameters and the arguments of the run that was saved."
+
+# The names on each path, in the order of the leaves. One order serves every level.
+_FIELDS = (
+    *("model", "inner", "whitening", "momentum", "mu", "beta1", "beta1_product", "decay", "search", "rate"),
+    *("step_scale", "stability_index", "skipped_steps", "count", "since_refresh", "factors", "variance", "basis"),
+    *("covariance", "greedy", "peak", "cut", "agreement_square", "trend", "trend_noise", "mean_loss", "mean_decrease"),
+)
+_MOMENTUM = ("model", "inner", "momentum", "mu")
+# From `greedy` to `mean_decrease`: the rank of each leaf, and whether it is an integer.
+_TAIL = [(0, False)] * 4 + [(1, False)] + [(0, False)] * 4 + [(0, True)] * 2 + [(0, False)] * 2
+_FIRST_LOG_RATE = -3.0
+
+
+def paths_in_order(paths: Sequence[tuple[str, ...]], momentum: Sequence[tuple[str, ...]]) -> list[tuple[str, ...]]:
+    """The paths of a saved state, which dictionaries have sorted by name, with `momentum` those within `mu`."""
+
+    def place(path: tuple[str, ...]) -> list[int]:
+        return [int(name) if name.isdigit() else _FIELDS.index(name) if name in _FIELDS else -1 for name in path]
+
+    others = sorted((path for path in paths if path[: len(_MOMENTUM)] != _MOMENTUM), key=place)
+    before = [path for path in others if place(path) < place(_MOMENTUM)]
+    return before + [_MOMENTUM + path for path in momentum] + others[len(before) :]
+
+
+def _kind(leaf: PyTree) -> tuple[int, bool]:
+    return np.ndim(leaf), bool(jnp.issubdtype(jnp.result_type(leaf), jnp.integer))
+
+
+def begins(leaves: Sequence[PyTree]) -> bool:
+    """Whether these start with two counts and then a variance. Later formats have more counts."""
+    kinds = list(map(_kind, leaves[:3]))
+    return len(kinds) == 3 and kinds[:2] == [(0, True)] * 2 and not kinds[2][1]
+
+
+def read(leaves: Sequence[PyTree], like: AutoState | ScaleByWhiteningState) -> tuple[PyTree, int]:
+    """Today's state for the one that these leaves begin with, and how many of them it took."""
+    if isinstance(like, ScaleByWhiteningState):
+        return like, _after_factors(leaves, len(like.roots))
+    kinds = list(map(_kind, leaves))
+    tail = next((at for at in range(len(kinds)) if kinds[at : at + len(_TAIL)] == _TAIL), 0)
+    templates, structure = jax.tree.flatten(like.mu)
+    betas = tail - 2 - kinds[tail - 1][1]  # a schedule for the decay has a count of its own
+    momenta = leaves[max(betas - len(templates), 0) : betas]
+    if not tail or list(map(np.shape, momenta)) != list(map(np.shape, templates)):
+        raise ValueError(f"saved holds no stam_auto state of format 1 for these parameters: {ADVICE}")
+
+    greedy, peak, cut, *_, skipped, count, _, _ = leaves[tail : tail + len(_TAIL)]
+    # The rate over its prior: the greedy one, or the floor that the highest greedy one had earned.
+    log_rate = max(float(greedy), min(float(peak), 0.0) + float(cut)) if count else _FIRST_LOG_RATE
+    carried = {
+        "count": count,
+        "skipped_steps": skipped,
+        "mu": structure.unflatten(momenta),
+        "beta1": leaves[betas],
+        "beta1_product": leaves[betas + 1],
+        "log_rate": np.full(like.log_rate.shape, log_rate),
+    }
+    placed_fields = {name: jax.tree.map(placed, value, getattr(like, name)) for name, value in carried.items()}
+    return like._replace(**placed_fields), tail + len(_TAIL)
+
+
+def _after_factors(leaves: Sequence[PyTree], tensors: int) -> int:
+    """Each tensor has two sides. Each has a variance, and perhaps a basis and a covariance."""
+    at = 2
+    for _ in range(2 * tensors):
+        if at >= len(leaves) or not np.ndim(leaves[at]):
+            raise ValueError(f"saved holds no whitening of format 1 for these parameters: {ADVICE}")
+        shape = np.shape(leaves[at])
+        at += 3 if list(map(np.shape, leaves[at + 1 : at + 3])) == [(*shape, shape[-1])] * 2 else 1
+    return at
+
+
+def placed(leaf: PyTree, template: PyTree) -> jax.Array:
+    """In the template's dtype, and on its devices if it has been put on any."""
+    leaf = jnp.asarray(leaf, template.dtype)
+    return jax.device_put(leaf, template.sharding) if getattr(template, "committed", False) else leaf

@@ -1,0 +1,87 @@
+"""How a leaf is seen as a stack of matrices, and how their sides are cut into blocks."""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from stam._stacking import Axes
+
+# A side's blocks may hold this multiple of their matrix or, if that is more, this many numbers.
+_SHARE, _ALLOWANCE = 3, 1024
+_SMALLEST_BLOCK = 8
+# A side this long, and this many times the other, lists unrelated things such as words. Blocks of them are no use.
+_TABLE_ROWS, _TABLE_RATIO = 4096, 8
+_WIDEST_WINDOW = 16
+
+
+class Layout(NamedTuple):
+    """A leaf as a stack of matrices. A vector is one column, and a kernel is cut between its inputs and outputs."""
+
+    shape: tuple[int, ...]
+    stacked: Axes
+
+    @property
+    def stack(self) -> tuple[int, ...]:
+        return tuple(self.shape[axis] for axis in self.stacked)
+
+    @property
+    def tensors(self) -> int:
+        """How many tensors the leaf holds."""
+        return math.prod(self.stack)
+
+    @property
+    def reduced(self) -> Axes:
+        return tuple(axis for axis in range(len(self.shape)) if axis not in self.stacked)
+
+    @property
+    def own(self) -> tuple[int, ...]:
+        """The shape of one tensor."""
+        return tuple(self.shape[axis] for axis in self.reduced)
+
+    @property
+    def size(self) -> int:
+        """Of one tensor."""
+        return math.prod(self.own)
+
+    @property
+    def is_matrix(self) -> bool:
+        return len(self.own) > 1 and self.size > 1
+
+    @property
+    def sides(self) -> tuple[int, int]:
+        own = self.own
+        if len(own) < 2:
+            return self.size, 1
+        # The window is at one end, beside the inputs, and the outputs are at the other.
+        window_is_first = _unlike_a_window(own[:-2]) <= _unlike_a_window(own[2:])
+        rows = self.size // own[-1] if window_is_first else own[0]
+        return rows, self.size // rows
+
+    def blocks(self, longest: int) -> tuple[int, int]:
+        """The length of a block on each side, or 1 for a side that has none."""
+        rows, columns = self.sides
+        return _block(rows, columns, longest), _block(columns, rows, longest)
+
+    def to_matrices(self, leaf: Array) -> Array:
+        return jnp.transpose(leaf, self.stacked + self.reduced).reshape(*self.stack, *self.sides)
+
+    def to_leaf(self, matrices: Array) -> Array:
+        return jnp.moveaxis(matrices.reshape((*self.stack, *self.own)), range(len(self.stacked)), self.stacked)
+
+
+def _unlike_a_window(sizes: tuple[int, ...]) -> tuple[bool, int]:
+    """Windows are usually square, and smaller than the channels."""
+    return len(set(sizes)) > 1 or max(sizes, default=0) > _WIDEST_WINDOW, math.prod(sizes)
+
+
+def _block(side: int, other: int, longest: int) -> int:
+    most = min(longest, max(_SHARE * other, _ALLOWANCE // side))
+    if side <= most:
+        return side
+    if most < min(_SMALLEST_BLOCK, max(longest, 2)) or side > max(_TABLE_ROWS, _TABLE_RATIO * other):
+        return 1
+    # A length that divides the side needs no padding, and is worth a somewhat smaller block.
+    even = math.ceil(side / math.ceil(side / most))
+    return next((length for length in range(most, 3 * most // 4 - 1, -1) if side % length == 0), even)

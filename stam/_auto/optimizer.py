@@ -1,0 +1,177 @@
+"""`stam_auto`: its arguments, its first state, and the way from a tree to the matrices that a step works on."""
+
+import math
+from collections.abc import Callable
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.typing import ArrayLike, DTypeLike
+from jaxtyping import Array, PyTree
+
+from stam import _arguments
+from stam._auto.pool import Pool
+from stam._auto.state import AutoState
+from stam._auto.step import Setting, take_step
+from stam._auto.whitening import LONGEST_SIDE, first_whitening
+from stam._auto.whole import on_whole_tensors
+from stam._loss import checked_loss
+from stam._momentum import gradients_and_momenta, zero_momentum
+from stam._precision import in_working_precision, is_trainable, widen, working_dtype
+from stam._rules.rate import AutoRule
+from stam._stacking import mask_per_tensor, stacked_axes_per_tensor
+from stam._tensors import AxisName, Tensors
+
+_B1 = 0.85
+
+
+def stam_auto(
+    learning_rate: optax.ScalarOrSchedule | int | None = None,
+    *,
+    total_steps: ArrayLike | None = None,
+    weight_decay: optax.ScalarOrSchedule = 0.0,
+    mask: PyTree = None,
+    light: bool = False,
+    b1: ArrayLike | None = None,
+    mu_dtype: DTypeLike | None = None,
+    stacked_axes: PyTree = None,
+    axis_name: AxisName = None,
+    rule: AutoRule | None = None,
+) -> optax.GradientTransformationExtraArgs:
+    """An optimizer that needs no tuning. Call `update(grads, state, params)`, with `value=loss` if you have it.
+
+    It whitens the gradient (`scale_by_whitening`), averages it (`nesterov_mean`), and gives each tensor a rate of its
+    own, which follows how long its gradients persist. It skips a batch that is not finite, and takes back a step that
+    leaves the loss's domain. Given the loss, of any scale, sign and offset, it also shortens a step that promises far
+    more than usual, by the truncated model of `model_based`. docs/stam-auto.md has the rule.
+
+    Args:
+        learning_rate: A ceiling on each tensor's rate, as a float or a schedule. Too high a value does no harm.
+        total_steps: The length of the run. The rate falls linearly to almost zero over its last 60%. Leave it out
+            for a stream with no end.
+        weight_decay: Decoupled decay, a number or a schedule. As in AdamW, it is multiplied by the rate.
+        mask: Which leaves `weight_decay` applies to, as for `stam`.
+        light: Whiten only by rows and columns, which is several times faster and needs less memory than AdamW.
+        b1: The momentum's β₁, in [0, 1): by default 0.85.
+        mu_dtype: The dtype that the momentum is stored in; by default the parameters'.
+        stacked_axes: Axes that index separate tensors, as for `stam`.
+        axis_name: Under `shard_map` with split parameters, their `PartitionSpec`s, or a prefix of that tree.
+            A name or a tuple of names stands for the spec with those entries.
+        rule: Other constants for the rate, for ablations.
+
+    Example:
+        >>> import jax, jax.numpy as jnp, optax, stam
+        >>> optimizer, params = stam.stam_auto(total_steps=300), jnp.zeros(2)
+        >>> def step(carry, _):
+        ...     params, state = carry
+        ...     grads = jax.grad(lambda x: jnp.sum((x - jnp.array([50.0, -3.0])) ** 2))(params)
+        ...     updates, state = optimizer.update(grads, state, params)
+        ...     return (optax.apply_updates(params, updates), state), None
+        >>> (params, _), _ = jax.lax.scan(step, (params, optimizer.init(params)), length=300)
+        >>> print(params.round(1))
+        [50. -3.]
+    """
+    _refuse_a_length(learning_rate, total_steps)
+    ceiling = _arguments.ceiling("learning_rate", math.inf if learning_rate is None else learning_rate)
+    total_steps = None if total_steps is None else _arguments.period("total_steps", total_steps)
+    decay = _arguments.non_negative_or_schedule("weight_decay", weight_decay)
+    beta = _arguments.decay("b1", _B1 if b1 is None else b1)
+    light, rule = _arguments.switch("light", light), _checked_rule(AutoRule() if rule is None else rule)
+
+    def init(params: PyTree) -> PyTree:
+        pool = Pool(params, stacked_axes_per_tensor(stacked_axes, params))
+        return _first_state(pool, params, light, beta, mu_dtype)
+
+    def update(updates: PyTree, state: PyTree, params: PyTree = None, *, value: Array | None = None) -> PyTree:
+        stacked = stacked_axes_per_tensor(stacked_axes, state.mu)
+        pool, tensors = Pool(state.whitened, stacked), Tensors(state.mu, stacked)
+        if not pool.layouts:
+            return updates, state
+
+        def matrices(leaves: list[Array]) -> list[Array]:
+            return [layout.to_matrices(leaf) for layout, leaf in zip(pool.layouts, leaves, strict=True)]
+
+        def tree(values: list[Array], like: PyTree) -> PyTree:
+            return tensors.put([layout.to_leaf(own) for layout, own in zip(pool.layouts, values, strict=True)], like)
+
+        gradients, momenta = gradients_and_momenta(tensors, updates, state.mu)
+        gradients = list(map(widen, gradients))
+        # A leaf with no gradient is passed over, so it has no weights here either.
+        weights = [0 * g if w is None else w for g, w in zip(gradients, tensors.take(params), strict=True)]
+        decays = jnp.asarray(pool.repeat(mask_per_tensor(mask, state.mu)), pool.dtype) * _now(decay, state.count)
+        steps, new = take_step(
+            pool,
+            matrices(gradients),
+            matrices(weights),
+            state._replace(mu=matrices(momenta), whitened=matrices(tensors.take(state.whitened))),
+            None if value is None else jax.lax.stop_gradient(value),
+            Setting(total_steps, _now(ceiling, state.count), decays, beta, rule),
+        )
+        return tree(steps, updates), new._replace(
+            mu=tree(new.mu, state.mu), whitened=tree(new.whitened, state.whitened)
+        )
+
+    inner = optax.GradientTransformationExtraArgs(init, update)
+    return _checked_and_compiled(in_working_precision(on_whole_tensors(inner, axis_name, _map_buffers)))
+
+
+def _now(value: optax.ScalarOrSchedule, count: Array) -> PyTree:
+    return value(count) if callable(value) else value
+
+
+def _refuse_a_length(learning_rate: PyTree, total_steps: ArrayLike | None) -> None:
+    if total_steps is None and isinstance(learning_rate, int | np.integer) and learning_rate > 1:
+        raise ValueError(
+            f"The first argument of stam_auto is a ceiling on the rate, but {learning_rate} looks like the length of "
+            f"a run: write stam_auto(total_steps={learning_rate}). For a ceiling, write {learning_rate}.0."
+        )
+
+
+def _checked_rule(rule: PyTree) -> AutoRule:
+    if not isinstance(rule, AutoRule):
+        raise TypeError(f"rule must be a stam.AutoRule, got {rule!r}.")
+    may_be_zero = ("settle_gain", "search_gain", "hold", "fitted_decay")
+    checks = {name: _arguments.non_negative if name in may_be_zero else _arguments.positive for name in rule._fields}
+    return AutoRule(*(check(f"rule.{name}", getattr(rule, name)) for name, check in checks.items()))
+
+
+def _first_state(pool: Pool, params: PyTree, light: bool, b1: ArrayLike, mu_dtype: DTypeLike | None) -> AutoState:
+    def latest(leaf: PyTree) -> Array:
+        dtype = working_dtype(leaf) if is_trainable(leaf) else jnp.result_type(leaf)
+        return jnp.zeros_like(leaf, jnp.bfloat16 if light and dtype == jnp.float32 else dtype)
+
+    special = first_whitening(pool, 0 if light else LONGEST_SIDE)._asdict() | {
+        "mu": zero_momentum(params, mu_dtype),
+        "whitened": jax.tree.map(latest, params),
+        "beta1": jnp.full((), b1, pool.dtype).copy(),
+        "beta1_product": jnp.ones((), pool.dtype),
+        "step_scale": jnp.ones((), pool.dtype),
+        "extra": {},
+    }
+    special |= {name: jnp.zeros((), jnp.int32) for name in ("count", "skipped_steps", "reverted_steps", "failures")}
+    special |= {name: jnp.zeros((), pool.dtype) for name in ("stability_index", "mean_loss")}
+    special |= {name: jnp.zeros((pool.count, pool.sample_size), pool.sample_dtype) for name in ("recent", "trend")}
+    per_tensor = {name: jnp.zeros(pool.count, pool.dtype) for name in AutoState._fields if name not in special}
+    return AutoState._make((special | per_tensor)[name] for name in AutoState._fields)
+
+
+def _map_buffers(function: Callable[[PyTree], PyTree], state: PyTree) -> PyTree:
+    return state._replace(mu=function(state.mu), whitened=function(state.whitened))
+
+
+def _checked_and_compiled(inner: optax.GradientTransformationExtraArgs) -> optax.GradientTransformationExtraArgs:
+    # Compiled as a whole, so that a caller without `jit` pays one dispatch rather than dozens per leaf.
+    compiled = eqx.filter_jit(inner.update)
+
+    def update(updates: PyTree, state: PyTree, params: PyTree = None, *, value: PyTree = None, **_: object) -> PyTree:
+        if params is None:
+            raise ValueError(
+                "stam_auto sizes its steps by the weights, so it needs params, got None: "
+                "call update(grads, state, params)."
+            )
+        state = _arguments.own_state(state, AutoState)
+        return compiled(updates, state, params, value=None if value is None else checked_loss(value, state.mean_loss))
+
+    return optax.GradientTransformationExtraArgs(inner.init, update)

@@ -1,0 +1,71 @@
+"""The state of `stam_auto`."""
+
+from typing import NamedTuple
+
+from jaxtyping import Array, Float, Inexact, Int, PyTree
+
+from stam._auto.blocks import Roots
+
+
+class AutoState(NamedTuple):
+    """State of `stam_auto`. Its layout is a stored format: see docs/checkpoints.md.
+
+    Tensors are numbered in the order of the trainable leaves. A stacked leaf holds several in a row.
+    """
+
+    format: Int[Array, ""]
+    """The number of this layout, which `upgrade_state` reads."""
+    count: Int[Array, ""]  # pyright: ignore[reportIncompatibleMethodOverride]
+    """Steps taken. One that was skipped does not count."""
+    skipped_steps: Int[Array, ""]
+    """Updates whose gradient or loss was not finite."""
+    reverted_steps: Int[Array, ""]
+    """Steps that were taken back."""
+    failures: Int[Array, ""]
+    """How many of the latest updates in a row were skipped."""
+    mu: PyTree
+    """The momentum of the whitened gradients, like the parameters."""
+    whitened: PyTree
+    """The latest whitened gradient before its gain, like the parameters. It lets a step be taken back."""
+    observed: Int[Array, ""]
+    """This field and the next four are those of `ScaleByWhiteningState`."""
+    power: Float[Array, " tensors"]
+    line_power: Float[Array, " lines"]
+    roots: tuple[Roots, ...] | Array
+    whitened_power: Float[Array, " tensors"]
+    magnitude: Float[Array, " tensors"]
+    """The average of each gradient's root mean square."""
+    recent: Inexact[Array, "tensors sample"]
+    """A short average of a sample of each whitened gradient."""
+    recent_power: Float[Array, " tensors"]
+    """The same average of that sample's mean square."""
+    trend: Inexact[Array, "tensors sample"]
+    """A long average of that sample."""
+    trend_noise: Float[Array, " tensors"]
+    """The mean square that `trend` would have if the gradients were independent."""
+    scale: Float[Array, " tensors"]
+    """Each tensor's unit of length; 0 until the first step has measured it."""
+    least_size: Float[Array, " tensors"]
+    """A tensor's step is limited as if it were at least this large."""
+    fan: Float[Array, " tensors"]
+    """How many of a tensor's elements act together."""
+    reach_share: Float[Array, " tensors"]
+    """The share of its prior that a tensor gets: below 1 if it had been trained before."""
+    log_rate: Float[Array, " tensors"]
+    """The logarithm of each rate over its prior."""
+    beta1: Float[Array, ""]
+    beta1_product: Float[Array, ""]
+    gain: Float[Array, " tensors"]
+    """This field and the next three describe the latest step that was taken."""
+    rate: Float[Array, " tensors"]
+    restraint: Float[Array, " tensors"]
+    """The rule's own decay, for each unit of rate."""
+    weight_decay: Float[Array, " tensors"]
+    step_scale: Float[Array, ""]
+    """The factor c by which the model of the loss scaled the latest update; 0 if it was skipped."""
+    stability_index: Float[Array, ""]
+    mean_loss: Float[Array, ""]
+    mean_slope: Float[Array, " tensors"]
+    """The average of the decrease that a step promises for each unit of rate; 0 while no loss has been given."""
+    extra: dict[str, Array]
+    """Empty. A later format may add arrays here without moving any other."""

@@ -1,0 +1,150 @@
+"""One update of `stam_auto`: whiten, choose the rates, average, and guard against a bad step."""
+
+from typing import NamedTuple, cast
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.typing import ArrayLike
+from jaxtyping import Array, PyTree
+
+from stam._auto.blocks import inner_products
+from stam._auto.control import control
+from stam._auto.pool import Pool
+from stam._auto.state import AutoState
+from stam._auto.whitening import B2, ScaleByWhiteningState, Whitened, whiten
+from stam._loss import count_skipped
+from stam._loss_models import stability_index, step_scale
+from stam._momentum import fold_in
+from stam._precision import square_ceiling, widen
+from stam._rules.momentum import moving_average, nesterov_mean, warm_decay
+from stam._rules.rate import AutoRule, Clock
+
+_AVERAGED = 0.55  # the momentum's share of the direction; the latest gradient has the rest
+_LOSS_DECAY = 0.9
+_RETREAT = 1.0  # how far the logarithm of each rate falls when a step is taken back
+
+
+class Setting(NamedTuple):
+    """The arguments of `stam_auto`, as they stand at one step."""
+
+    total_steps: ArrayLike | None
+    ceiling: ArrayLike
+    weight_decay: Array
+    """For each tensor."""
+    b1: ArrayLike
+    rule: AutoRule
+
+
+def take_step(
+    pool: Pool, gradients: list[Array], weights: list[Array], old: AutoState, loss: Array | None, setting: Setting
+) -> tuple[list[Array], AutoState]:
+    """Every leaf is a stack of matrices here, and `mu` and `whitened` are lists of those."""
+    factors = ScaleByWhiteningState(*(getattr(old, name) for name in ScaleByWhiteningState._fields))
+    whitened, factors = whiten(pool, gradients, factors, B2, old.whitened, loss)
+    is_good, new = whitened.is_finite, _advanced(pool, old._replace(**factors._asdict()), weights, whitened, setting)
+    failed, reverts = _after_failure(old)
+
+    # A skipped step leaves the momentum as it is, and `whiten` has kept the latest gradient.
+    gains, beta = pool.split(jnp.where(is_good, new.gain, old.gain)), jnp.where(is_good, new.beta1, 1)
+    momenta = [_momentum(*leaf, beta) for leaf in zip(old.mu, whitened.matrices, gains, strict=True)]
+    if loss is not None:
+        slopes = _slopes(pool.join(list(map(inner_products, gradients, momenta))), whitened.overlap, new)
+        new = _truncated(new, slopes, loss, setting.rule.surprise)
+    state = _chosen(is_good, new, failed)
+
+    # To take a step back is to repeat it at the opposite rate.
+    rate = jnp.where(is_good, state.rate, jnp.where(reverts, -state.rate, 0))
+    product = jnp.where(state.count > 0, state.beta1_product, 0)
+    per_tensor = map(pool.split, (rate, state.restraint, state.weight_decay))
+    leaves = zip(momenta, whitened.matrices, weights, gains, *per_tensor, strict=True)
+    steps = [_step(*leaf, product) for leaf in leaves]
+    return steps, state._replace(mu=momenta, whitened=whitened.matrices, roots=factors.roots)
+
+
+def _chosen(is_good: Array, new: AutoState, failed: AutoState) -> AutoState:
+    """One or the other, without the large fields: choosing between those would store both."""
+    small: list[PyTree] = [state._replace(mu=None, whitened=None, roots=()) for state in (new, failed)]
+    return cast(AutoState, optax.tree.where(is_good, optax.tree.cast_like(*small), small[1]))
+
+
+def _advanced(pool: Pool, state: AutoState, weights: list[Array], whitened: Whitened, setting: Setting) -> AutoState:
+    count = jnp.asarray(optax.safe_increment(state.count))
+    clock = Clock(count.astype(pool.dtype), setting.total_steps)
+    # After a step was taken back, the momentum still points out of the domain.
+    beta = jnp.where(state.failures > 1, 0, jnp.asarray(setting.b1, pool.dtype))
+    return control(pool, state, weights, whitened, clock, setting.ceiling, setting.rule)._replace(
+        count=count,
+        failures=jnp.zeros_like(count),
+        beta1=beta,
+        beta1_product=state.beta1_product * beta,
+        gain=whitened.gain,
+        weight_decay=setting.weight_decay,
+        step_scale=jnp.ones_like(state.step_scale),
+    )
+
+
+@jax.jit
+def _momentum(stored: Array, whitened: Array, gain: Array, beta: Array) -> Array:
+    return fold_in(stored, gain * widen(whitened), beta.astype(gain.dtype))[1].astype(stored.dtype)
+
+
+@jax.jit
+def _step(
+    momentum: Array,
+    whitened: Array,
+    weights: Array,
+    gain: Array,
+    rate: Array,
+    restraint: Array,
+    weight_decay: Array,
+    product: Array,
+) -> Array:
+    momentum, averaged = widen(momentum), jnp.asarray(_AVERAGED, gain.dtype)
+    direction = nesterov_mean(momentum, gain * widen(whitened), averaged, product.astype(gain.dtype))
+    # The rule's own decay spares an element that has never had a gradient.
+    return -rate * (direction + jnp.where(momentum != 0, restraint + weight_decay, weight_decay) * weights)
+
+
+def _after_failure(old: AutoState) -> tuple[AutoState, Array]:
+    """One failure may be the batch's fault. A second in a row is the weights', so the step to them is taken back."""
+    reverts = (old.failures == 1) & (old.count > 0) & (old.rate > 0).any()
+    failed = old._replace(
+        skipped_steps=optax.safe_increment(old.skipped_steps),
+        reverted_steps=count_skipped(old.reverted_steps, reverts),
+        failures=optax.safe_increment(old.failures),
+        log_rate=jnp.where(reverts, old.log_rate - _RETREAT, old.log_rate),
+        recent=jnp.where(reverts, 0, old.recent),  # or the search would raise the rate again at once
+        step_scale=jnp.zeros_like(old.step_scale),
+        stability_index=jnp.zeros_like(old.stability_index),
+    )
+    return failed, reverts
+
+
+def _slopes(along_momentum: Array, along_gradient: Array, state: AutoState) -> Array:
+    """⟨gradient, direction⟩ for each tensor. The direction is linear, so its two parts' inner products are enough."""
+    averaged = jnp.asarray(_AVERAGED, state.gain.dtype)
+    return jax.lax.stop_gradient(
+        nesterov_mean(along_momentum, state.gain * along_gradient, averaged, state.beta1_product)
+    )
+
+
+def _truncated(state: AutoState, slopes: Array, loss: Array, surprise: ArrayLike) -> AutoState:
+    """The poster's truncated model, told that the loss can fall by what it has risen, plus a few usual decreases.
+
+    Only differences of the loss are used, so its sign and offset do not matter, and no value of it stalls training.
+    """
+    decrease, usual = (jax.lax.stop_gradient(state.rate * own).sum() for own in (slopes, state.mean_slope))
+    endless = square_ceiling(loss.dtype)
+    room = jnp.where(usual > 0, jnp.minimum(surprise * usual, endless), endless)
+    scale = step_scale("truncated", decrease, room + jnp.clip(loss - state.mean_loss, 0, endless))
+    decay = jnp.where(usual > 0, warm_decay(_LOSS_DECAY, state.observed.astype(loss.dtype)), 0)
+    # One spike must not raise the limit for the steps that follow it.
+    counted = jnp.abs(slopes) * step_scale("truncated", jnp.abs(decrease) / 10, room)
+    return state._replace(
+        rate=scale * state.rate,
+        step_scale=scale,
+        stability_index=stability_index("truncated", decrease, scale),
+        mean_loss=moving_average(state.mean_loss, loss, decay),
+        mean_slope=moving_average(state.mean_slope, counted, decay),
+    )

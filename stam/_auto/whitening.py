@@ -1,0 +1,191 @@
+"""Gradients whitened on both sides of each matrix, at the same cost in every step."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import optax
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float, Int, PyTree
+
+from stam import _arguments
+from stam._auto.blocks import Previous, Roots, first_roots, line_powers, whiten_leaf
+from stam._auto.pool import Pool
+from stam._precision import in_working_precision, is_trainable
+from stam._rules.momentum import moving_average, warm_decay
+from stam._rules.whitening import gain, line_factor, pace, spike_factor
+from stam._stacking import Axes, stacked_axes_per_tensor
+
+FORMAT = 2
+B2, LONGEST_SIDE = 0.99, 64
+_WORTH_A_TURN = 4096
+
+
+class ScaleByWhiteningState(NamedTuple):
+    """State of `scale_by_whitening`. Its layout is a stored format: see docs/checkpoints.md."""
+
+    format: Int[Array, ""]
+    observed: Int[Array, ""]
+    """How many gradients the statistics have seen."""
+    power: Float[Array, " tensors"]
+    """The average of each gradient's mean square."""
+    line_power: Float[Array, " lines"]
+    """The same for each row and each column."""
+    roots: tuple[Roots, ...] | Array
+    whitened_power: Float[Array, " tensors"]
+    """The average of each whitened gradient's mean square, before its gain."""
+
+
+class Whitened(NamedTuple):
+    matrices: list[Array]
+    """Before their gain."""
+    gain: Float[Array, " tensors"]
+    mean_square: Float[Array, " tensors"]
+    """Of the gradient, with a spike cut."""
+    active: Float[Array, " tensors"]
+    """The share of the gradient that is not zero; 1 if all of it is."""
+    overlap: Float[Array, " tensors"]
+    """The inner product of `matrices` with the gradient."""
+    is_finite: Bool[Array, ""]
+
+
+def scale_by_whitening(
+    b2: ArrayLike = B2, *, longest_side: int = LONGEST_SIDE, stacked_axes: PyTree = None
+) -> optax.GradientTransformationExtraArgs:
+    """Whiten each gradient on both sides, to about unit variance in every direction.
+
+    A tensor is seen as a matrix G. Its rows and columns are first made level, with averages that decay by `b2`::
+
+        rᵢ ← average of meanⱼ Gᵢⱼ²        cⱼ ← average of meanᵢ Gᵢⱼ²        Xᵢⱼ = Gᵢⱼ·√(mean r)/√(rᵢ·cⱼ)
+
+    The result is P·X·P′, scaled to a mean square of about 1. P and P′ are block-diagonal, and each step moves them
+    towards the values that leave the result uncorrelated, as PSGD does (Li, 2018). That takes only matrix products,
+    and the same ones at every step. There is no absolute ε, so the gradient's scale does not matter.
+
+    Args:
+        b2: The decay of the averages, in [0, 1).
+        longest_side: The longest side of a block. With 0 there are none, and the state is a vector for each side.
+        stacked_axes: As for `stam`.
+
+    Example:
+        >>> import jax.numpy as jnp, stam
+        >>> whitening = stam.scale_by_whitening()
+        >>> gradient = jnp.array([300.0, -2.0])
+        >>> print(whitening.update(gradient, whitening.init(gradient))[0].round(1))
+        [ 1. -1.]
+    """
+    b2, longest_side = _arguments.decay("b2", b2), _arguments.static_size("longest_side", longest_side)
+
+    def init(params: PyTree) -> PyTree:
+        return first_whitening(Pool(params, stacked_axes_per_tensor(stacked_axes, params)), longest_side)
+
+    def update(updates: PyTree, state: PyTree, params: PyTree = None) -> tuple[PyTree, PyTree]:
+        state = _arguments.own_state(state, ScaleByWhiteningState)
+        leaves, structure = jax.tree.flatten(updates)
+        like = updates if params is None else params
+        positions = [index for index, leaf in enumerate(structure.flatten_up_to(like)) if is_trainable(leaf)]
+        stacked = stacked_axes_per_tensor(stacked_axes, like)
+        whitened, state = _whiten_leaves([leaves[index] for index in positions], state, b2, stacked)
+        for index, leaf in zip(positions, whitened, strict=True):
+            leaves[index] = leaf
+        return structure.unflatten(leaves), state
+
+    return in_working_precision(optax.GradientTransformation(init, update))
+
+
+def first_whitening(pool: Pool, longest_side: int) -> ScaleByWhiteningState:
+    leaves = zip(pool.layouts, pool.leaf_dtypes, strict=True)
+    roots = tuple(first_roots(layout, longest_side, dtype) for layout, dtype in leaves)
+    return ScaleByWhiteningState(
+        format=jnp.full((), FORMAT, jnp.int32),
+        observed=jnp.zeros((), jnp.int32),
+        power=jnp.zeros(pool.count, pool.dtype),
+        line_power=jnp.zeros(pool.lines, pool.dtype),
+        # `optax.tree_map_params` calls `init` without leaves, and needs one array to stand for them all.
+        roots=roots or jnp.zeros(1),
+        whitened_power=jnp.zeros(pool.count, pool.dtype),
+    )
+
+
+def whiten(
+    pool: Pool,
+    gradients: list[Array],
+    state: ScaleByWhiteningState,
+    b2: ArrayLike,
+    latest: list[Array] | None = None,
+    loss: Array | None = None,
+) -> tuple[Whitened, ScaleByWhiteningState]:
+    """Gradients are matrices.
+
+    Given the `latest` results, an element stays zero for as long as its gradient has been. They and the roots are also
+    kept as they are if a gradient or the `loss` is not finite.
+    """
+    _check_shapes(pool, state)
+    state, observed = jax.lax.stop_gradient(state), optax.safe_increment(state.observed)
+    decay = jax.lax.stop_gradient(warm_decay(b2, observed.astype(pool.dtype)))
+
+    powers = list(map(line_powers, jax.lax.stop_gradient(gradients)))
+    lines, mean_square = pool.join([line for own in powers for line in own[:2]]), pool.join([own[2] for own in powers])
+    cut = spike_factor(mean_square, state.power)
+    power = moving_average(state.power, cut * mean_square, decay)
+    line_power = moving_average(state.line_power, pool.on_lines(cut) * lines, decay)
+    factors = pool.split_lines(line_factor(line_power, pool.on_lines(power)) * pool.on_lines(cut**0.25))
+
+    active = jnp.where(mean_square > 0, (pool.sample(gradients) != 0).mean(-1, dtype=pool.dtype), 1)
+    paces = pool.split(pace(observed.astype(pool.dtype), active))
+    is_finite = jnp.isfinite(mean_square).all() & (True if loss is None else jnp.isfinite(loss))
+    previous = [None] * len(gradients) if latest is None else [Previous(own, is_finite) for own in latest]
+    matrices, roots, squares, overlaps = zip(*_in_turn(gradients, factors, state.roots, paces, previous), strict=True)
+
+    sample = pool.join(squares) / pool.each(lambda layout: layout.size)
+    whitened_power = moving_average(state.whitened_power, sample, decay)
+    return (
+        Whitened(
+            list(matrices), gain(sample, whitened_power), cut * mean_square, active, pool.join(overlaps), is_finite
+        ),
+        ScaleByWhiteningState(state.format, observed, power, line_power, roots, whitened_power),
+    )
+
+
+def _in_turn(
+    gradients: list[Array],
+    factors: list[tuple[Array, Array]],
+    roots: Iterable[PyTree],
+    paces: list[Array],
+    previous: Sequence[Previous | None],
+) -> Iterator[tuple[Array, Roots, Array, Array]]:
+    """Each large leaf adds a zero that comes from the one before, or XLA would start them all in 3× the memory."""
+    zero = jnp.zeros((), jnp.float32)
+    for gradient, (of_rows, of_columns), own, *rest in zip(gradients, factors, roots, paces, previous, strict=True):
+        waits = gradient.size >= _WORTH_A_TURN
+        if waits:
+            of_rows, own = jax.tree.map(lambda array, zero=zero: array + zero, (of_rows, own))
+        result = whiten_leaf(gradient, of_rows, of_columns, own, *rest)
+        if waits:
+            zero = 0 * result[2].ravel()[0].astype(zero.dtype)
+        yield result
+
+
+@eqx.filter_jit
+def _whiten_leaves(
+    leaves: list[Array], state: ScaleByWhiteningState, b2: ArrayLike, stacked: tuple[Axes, ...]
+) -> tuple[list[Array], ScaleByWhiteningState]:
+    if not leaves:
+        return [], state
+    pool = Pool(leaves, stacked)
+    matrices = [layout.to_matrices(leaf) for layout, leaf in zip(pool.layouts, leaves, strict=True)]
+    whitened, state = whiten(pool, matrices, state, b2)
+    scaled = zip(pool.layouts, whitened.matrices, pool.split(whitened.gain), strict=True)
+    return [layout.to_leaf(own * gain) for layout, own, gain in scaled], state
+
+
+def _check_shapes(pool: Pool, state: ScaleByWhiteningState) -> None:
+    stored, needed = (len(state.power), len(state.line_power)), (pool.count, pool.lines)
+    if stored != needed:
+        raise ValueError(
+            f"The state holds factors of shapes {stored}, as tensors and their lines, but these gradients need "
+            f"{needed}. Use the stacked_axes that made the state and, under shard_map, give the parameters' "
+            "PartitionSpecs as axis_name."
+        )

@@ -1,0 +1,1 @@
+"""Pure functions, one equation each. The optimizers call these and no copy of them."""

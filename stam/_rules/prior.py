@@ -1,0 +1,51 @@
+"""What `stam_auto` assumes of a tensor before it has any evidence, as pure functions."""
+
+import math
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Inexact
+
+from stam._precision import quotient, squared_magnitude
+from stam._rules.rate import Flags, Tensors
+
+_USUAL_START = 2.0  # over √fan
+_NEAR_ZERO = 0.03  # of the size at the start
+_ANONYMOUS = 80  # elements; fewer may well have been set by hand
+_DEVIATIONS = 5
+
+
+def fan(longer: Tensors, shorter: Tensors, active: Tensors) -> Tensors:
+    """How many elements of a matrix act together: its longer side or, for a table that is looked up, its shorter."""
+    return longer**active * shorter ** (1 - active)
+
+
+def scale_and_least_size(size: Tensors, fan: Tensors, is_matrix: Flags, is_trained: Flags) -> tuple[Tensors, Tensors]:
+    """A tensor's unit of length, and the least size that its steps are limited by.
+
+    A fresh matrix, or anything that starts at zero, gets at least 2/√fan, and a trained tensor at most that. Other
+    vectors and scalars come in units of their own. They approach zero only by degrees, since it is often the edge of
+    their domain.
+    """
+    usual, has_own_unit = _USUAL_START / jnp.sqrt(fan), ~is_matrix & (size > 0)
+    fresh = jnp.where(has_own_unit, size, jnp.maximum(size, usual))
+    scale = jnp.where(is_trained & (size > 0), jnp.minimum(size, usual), fresh)
+    return scale, jnp.where(has_own_unit, _NEAR_ZERO * scale, scale)
+
+
+def first_log_rate(size: Tensors, elements: Tensors) -> Tensors:
+    """A few numbers that are not zero may be a precise guess, such as 656.3, so their rate starts below the prior."""
+    return jnp.where(size > 0, jnp.log(jnp.minimum(elements / _ANONYMOUS, 1)), 0)
+
+
+def looks_trained(weights: Inexact[Array, "*stack m n"]) -> Bool[Array, "*stack"]:
+    """Whether ‖WᴴW‖²/‖W‖⁴ is well above 1/m + 1/n. Independent elements give that, to a share of about 1/√(mn)."""
+    rows, columns = weights.shape[-2:]
+    gram = weights.conj().mT @ weights if rows > columns else weights @ weights.conj().mT
+    total = jnp.trace(gram, axis1=-2, axis2=-1).real[..., None, None]
+    concentration = squared_magnitude(quotient(gram, total)).sum((-2, -1))
+    return concentration > (1 / rows + 1 / columns) * (1 + _DEVIATIONS / math.sqrt(rows * columns))
+
+
+def is_trained(looks_trained: Flags, can_tell: Flags, votes: Tensors) -> Flags:
+    """Vectors and thin matrices show nothing, so they count as trained if most of the others' `votes` say so."""
+    return jnp.where(can_tell, looks_trained, (votes * looks_trained).sum() > (votes * can_tell).sum() / 2)

@@ -1,0 +1,145 @@
+"""The rate of `stam_auto`, as pure functions of a few numbers for each tensor.
+
+A tensor's rate is its prior, times a multiple ρ that follows the evidence, times the schedule. The evidence comes
+from whitened gradients, so the scale of the loss never enters.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float
+
+from stam._precision import quotient
+
+Tensors = Float[Array, "*tensors"]
+Flags = Bool[Array, "*tensors"]
+
+
+class AutoRule(NamedTuple):
+    """The constants that set the rate of `stam_auto`, for ablations. docs/stam-auto.md has the equations."""
+
+    reach: float = 2.6
+    """The prior: how far noise alone would carry a tensor over the run, in units of its scale."""
+    trained_reach: float = 0.2
+    """The share of `reach` that weights get if they have been trained before."""
+    settle_gain: float = 3.0
+    """How far the logarithm of the rate follows the gradients' persistence within one window."""
+    search_gain: float = 1.5
+    """How far one gradient that is free of noise changes the logarithm of the rate."""
+    largest_step: float = 0.3
+    """The highest rate in a long run, as a share of a scalar's size. Wider tensors get less."""
+    hold: float = 0.15
+    """The decay that cancels the growth of weights through noise."""
+    fitted_decay: float = 0.07
+    """The decay of matrices once the data is fitted, as a share of their rate."""
+    surprise: float = 3.0
+    """Given the loss, a step may promise this multiple of the usual decrease, plus whatever the loss has risen by."""
+
+
+RECENT_DECAY = 0.85
+LOWEST, HIGHEST = -25.0, 9.0
+"""The bounds of log ρ."""
+_COOL_DOWN = 0.6
+_FIRST_HORIZON = 300
+_NOISE = 0.3  # a clarity that a single noisy number seldom exceeds
+_GREED = 0.05
+_FITTED = 0.3  # an evenness below which the data counts as fitted
+
+
+class Clock(NamedTuple):
+    step: Float[Array, ""]
+    """Steps taken, this one included."""
+    total_steps: ArrayLike | None
+
+    @property
+    def horizon(self) -> Float[Array, ""]:
+        """The length of the run or, for a stream, some multiple of what has passed."""
+        if self.total_steps is None:
+            return _FIRST_HORIZON + 10 * self.step
+        return jnp.zeros_like(self.step) + self.total_steps
+
+    def warm_up(self, fan: Tensors) -> Tensors:
+        """A straight line from 0 to 1 over 3% of the run, or up to 10% for a wide tensor, which whitens later."""
+        share = jnp.clip(0.006 * jnp.sqrt(fan), 0.03, 0.1)
+        return jnp.minimum(self.step / (share * (_FIRST_HORIZON if self.total_steps is None else self.horizon)), 1)
+
+    @property
+    def cool_down(self) -> Float[Array, ""]:
+        """1, and then a straight line to almost 0 at the last step, where it stays. A stream has none."""
+        if self.total_steps is None:
+            return jnp.ones_like(self.step)
+        return jnp.minimum(jnp.maximum(self.horizon - self.step + 1, 1) / (_COOL_DOWN * self.horizon), 1)
+
+    @property
+    def window(self) -> Float[Array, ""]:
+        """The steps that persistence is measured over. It stays under half of the past, to forget the first descent."""
+        return jnp.maximum(10, jnp.minimum(self.step / 2, self.horizon / 10))
+
+
+def prior_rate(reach: Tensors, fan: Tensors, scale: Tensors, size: Tensors, horizon: Float[Array, ""]) -> Tensors:
+    """reach·√(scale·max(scale, size))/(⁴√fan·√horizon). The root keeps the size from feeding on itself."""
+    return reach * fan**-0.25 * scale * jnp.sqrt(jnp.maximum(size / scale, 1) / horizon)
+
+
+def highest_rate(largest_step: float, fan: Tensors, size: Tensors, horizon: Float[Array, ""]) -> Tensors:
+    """(largest_step + 5/√horizon)·size/⁴√fan. A short run cannot afford small steps."""
+    return (largest_step + 5 / jnp.sqrt(horizon)) * fan**-0.25 * size
+
+
+def clarity(recent_square: Tensors, recent_power: Tensors, step: Float[Array, ""]) -> Tensors:
+    """The share of the recent gradients that is signal: |their mean|² over their mean |·|², in [0, 1]."""
+    return jnp.minimum(quotient(recent_square, recent_power * (1 - RECENT_DECAY ** (step - 1))), 1)
+
+
+def search_drive(agreement: Tensors, clarity: Tensors, is_stream: bool) -> Tensors:
+    """Up while a clear signal goes on, and down when it turns back. `agreement` is the cosine with the recent mean.
+
+    A stream also heeds agreement within the noise, since it must keep up with its target and has no end to wait for.
+    """
+    return agreement * (jnp.maximum(clarity - _NOISE, 0) / (1 - _NOISE) + (_GREED if is_stream else 0))
+
+
+def settle_drive(persistence: Tensors, log_rate: Tensors) -> Tensors:
+    """⁴√persistence − √(0.54 + 0.46·ρ^0.28).
+
+    Persistence is 1 for independent noise, more if the weights are going somewhere, and less if they only jitter
+    about a minimum. So noise draws the rate to its prior, and a rate above the prior must keep earning its place.
+    """
+    return persistence**0.25 - jnp.sqrt(0.54 + 0.46 * jnp.exp(0.28 * log_rate))
+
+
+def next_log_rate(log_rate: Tensors, search: Tensors, settle: Tensors, trust: Tensors, highest: Tensors) -> Tensors:
+    """Follow both drives, up to `highest`. A fall counts in full, and a rise by the share `trust`."""
+    change = sum(jnp.minimum(drive, trust * drive) for drive in (search, settle))
+    return jnp.minimum(jnp.clip(log_rate + change, LOWEST, HIGHEST), highest)
+
+
+def trust_in_a_rise(schedule: Tensors, evenness: Tensors) -> Tensors:
+    """Low where a rise would undo the schedule, and once the data is fitted, when gradients are mostly rounding."""
+    return schedule * jnp.minimum(evenness / _FITTED, 1) ** 2
+
+
+def holding_decay(rate: Tensors, scale: Tensors, size: Tensors) -> Tensors:
+    """rate·log₂(1 + size²/scale²)/max(size, scale)², for each unit of rate.
+
+    Noise adds rate² to a squared size at each step, so this is of the same order, and fades with the rate. The
+    logarithm makes it win in the end.
+    """
+    larger = jnp.maximum(size, scale)
+    return rate / larger * jnp.log2(1 + (size / scale) ** 2) / larger
+
+
+def evenness(magnitude: Tensors, power: Tensors) -> Tensors:
+    """The gradients' mean size, squared, over their mean square. It falls from 1 when a few batches carry them all."""
+    return jnp.where(power > 0, jnp.minimum(quotient(magnitude**2, power), 1), 1)
+
+
+def fitted_decay(evenness: Tensors, scale: Tensors, size: Tensors, is_bias: Flags) -> Tensors:
+    """(1 − evenness)⁸/max(size, scale), for each unit of rate.
+
+    Once the data is fitted, whitening would magnify what is left of the gradient for ever. A bias that has outgrown
+    its scale gets six times as much, since it drifts on rounding alone and nothing else holds it.
+    """
+    larger = jnp.maximum(size, scale)
+    return (1 - evenness) ** 8 / larger * jnp.where(is_bias, 6 * size / larger, 1)

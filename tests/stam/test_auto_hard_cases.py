@@ -1,0 +1,148 @@
+"""Small problems that stand for a kind of failure. Each runs with the defaults and without the loss."""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import jax.random as jr
+import optax
+import pytest
+from sklearn.datasets import load_breast_cancer
+
+import stam
+
+
+def auto(steps):
+    return stam.stam_auto(total_steps=steps)
+
+
+def adam(rate):
+    return lambda steps: optax.adam(optax.warmup_cosine_decay_schedule(0, rate, steps // 20, steps))
+
+
+def train(loss, params, steps, make=auto):
+    """The last parameters, and every step's loss. `loss` takes the parameters, a key and the step."""
+    optimizer = make(steps)
+
+    def step(carry, count):
+        params, state = carry
+        value, grads = jax.value_and_grad(loss)(params, jr.fold_in(jr.key(0), count), count)
+        updates, state = optimizer.update(grads, state, params)
+        return (optax.apply_updates(params, updates), state), value
+
+    (params, _), losses = jax.jit(lambda p: jax.lax.scan(step, (p, optimizer.init(p)), jnp.arange(steps)))(params)
+    return params, losses
+
+
+def layers(*sizes, seed=1):
+    pairs = enumerate(itertools.pairwise(sizes), seed)
+    return [(jr.normal(jr.key(key), (a, b)) / a**0.5, jnp.zeros(b)) for key, (a, b) in pairs]
+
+
+def cross_entropy(params, x, labels):
+    for weight, bias in params[:-1]:
+        x = jax.nn.relu(x @ weight + bias)
+    return optax.softmax_cross_entropy_with_integer_labels(x @ params[-1][0] + params[-1][1], labels).mean()
+
+
+def test_a_recommender_leaves_its_plateau():
+    ratings = jr.normal(jr.key(1), (500, 5)) @ jr.normal(jr.key(2), (5, 500)) / 5**0.5
+
+    def loss(tables, key, _):
+        user, item = jr.randint(key, (2, 128), 0, 500)
+        return jnp.mean(((tables[0][user] * tables[1][item]).sum(-1) - ratings[user, item]) ** 2)
+
+    start = list(0.1 * jr.normal(jr.key(3), (2, 500, 12)))
+    ours, theirs = (train(loss, start, 1500, make)[1][-50:].mean() for make in (auto, adam(0.03)))
+    assert ours <= theirs < 0.01
+
+
+def fit_a_small_table(steps, make=auto):
+    x, y = load_breast_cancer(return_X_y=True)
+    x, y = jnp.float32((x - x.mean(0)) / x.std(0)), jnp.asarray(y)
+
+    def loss(params, key, _):
+        rows = jr.randint(key, (32,), 0, 450)
+        return cross_entropy(params, x[rows], y[rows])
+
+    params, losses = train(loss, layers(30, 32, 32, 2), steps, make)
+    return params, losses, cross_entropy(params, x[450:], y[450:])
+
+
+def test_weights_stay_small_long_after_the_data_is_fitted():
+    params, losses, _ = fit_a_small_table(10_000)
+    assert optax.tree.norm(params) < 200
+    assert losses[1000:].reshape(-1, 100).mean(1).max() < 0.05
+
+
+def test_many_epochs_of_a_small_table_generalise_as_under_adam():
+    assert fit_a_small_table(1000)[2] < 1.5 * fit_a_small_table(1000, adam(1e-3))[2]
+
+
+def test_weights_in_front_of_a_normalisation_do_not_run_away():
+    first, second = jr.normal(jr.key(1), (2, 4, 1))
+
+    def loss(weights, key, step):
+        x = jr.normal(key, (32, 4))
+        target = jnp.tanh(x @ (first * jnp.cos(step / 50) + second * jnp.sin(step / 50)))
+        return jnp.mean((jnp.tanh(jax.nn.standardize(x @ weights[0])) @ weights[1] - target) ** 2)
+
+    weights, _ = train(loss, [weight for weight, _ in layers(4, 8, 1, seed=5)], 30_000)
+    assert jnp.abs(weights[0]).max() < 200
+
+
+def test_a_deviation_near_zero_is_found_from_within_its_domain():
+    data = 0.5 + 0.01 * jr.normal(jr.key(1), (500,))
+    start = [jnp.float32(0.45), jnp.float32(0.1)]
+    (_, deviation), _ = train(lambda p, *_: jnp.mean(((data - p[0]) / p[1]) ** 2) / 2 + jnp.log(p[1]), start, 1000)
+    assert deviation == pytest.approx(float(data.std()), rel=1e-3)
+
+
+@pytest.mark.parametrize(("height", "together"), [(1.0, False), (1e-5, False), (1.0, True)])
+def test_parameters_whose_size_says_nothing_of_how_far_to_move(height, together):
+    grid = 656 + jnp.linspace(-5, 5, 200)
+
+    def curve(p):
+        return p[0] * jnp.exp(-0.5 * ((grid - p[1]) / jnp.exp(p[2])) ** 2)
+
+    start, truth = jnp.array([height, 656, -0.5]), curve([2 * height, 656.3, -0.7])
+    found, _ = train(lambda p, *_: jnp.mean((curve(p) - truth) ** 2), start if together else list(start), 1000)
+    assert found[1] == pytest.approx(656.3, abs=0.01)
+
+
+@pytest.mark.parametrize("light", [False, True])
+def test_an_element_whose_gradient_is_always_zero_never_moves(light):
+    keep, x = jnp.tri(8), jr.normal(jr.key(1), (256, 8)) @ (jnp.eye(8) + 0.5 * jr.normal(jr.key(2), (8, 8)))
+    weights, losses = train(
+        lambda w, *_: jnp.mean((x @ (keep * (w - 1))) ** 2),
+        jnp.full((8, 8), 0.3),
+        300,
+        lambda steps: stam.stam_auto(total_steps=steps, light=light),
+    )
+    assert jnp.all(weights[keep == 0] == 0.3) and losses[-1] < 1e-2 * losses[0]
+
+
+def test_one_batch_of_nan_is_survived():
+    weights, _ = train(lambda w, _, step: jnp.sum((w * jnp.where(step == 50, jnp.nan, 1) - 1) ** 2), jnp.zeros(3), 300)
+    assert weights == pytest.approx(1, abs=1e-3)
+
+
+def test_forty_steps_keep_up_with_tuned_adam():
+    x = jr.normal(jr.key(1), (200, 10))
+    labels = (x @ jr.normal(jr.key(2), (10, 4))).argmax(1)
+    ours, theirs = (
+        train(lambda params, *_: cross_entropy(params, x, labels), layers(10, 4, seed=3), 40, make)[1][-1]
+        for make in (auto, adam(0.5))
+    )
+    assert ours <= 1.02 * theirs
+
+
+def test_a_hundred_thousand_steps_reach_the_floor_of_the_noise():
+    truth = 3 * jr.normal(jr.key(1), (8, 2))
+
+    def loss(weights, key, _):
+        x, noise = jnp.split(jr.normal(key, (4, 10)), [8], axis=1)
+        return jnp.mean((x @ (weights - truth) + noise) ** 2)
+
+    weights, _ = train(loss, jnp.zeros((8, 2)), 100_000)
+    assert jnp.mean((weights - truth) ** 2) < 10 / (4 * 100_000)  # least squares on all the data gives 1/400,000
