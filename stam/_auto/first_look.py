@@ -50,8 +50,12 @@ def look_trained(pool: Pool, weights: list[Array], wanted: Bool[Array, ""]) -> B
     def look(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         trained = carry[1]
         for shape, positions in by_shape.items():
-            patches = jnp.concatenate([_patch(weights[at], shape) for at in positions], dtype=pool.sample_dtype)
-            trained = trained.at[np.flatnonzero(np.isin(owner, positions))].set(prior.looks_trained(patches))
+            patches = jnp.concatenate(
+                [pool.everywhere(_patch(weights[at], shape)) for at in positions], dtype=pool.sample_dtype
+            )
+            trained = trained.at[np.flatnonzero(np.isin(owner, positions))].set(
+                jax.lax.map(prior.looks_trained, patches)
+            )
         return jnp.zeros_like(wanted), trained
 
     # A loop that runs once or not at all. Under `vmap`, a `cond` would look at every step.
@@ -63,6 +67,10 @@ def _patch_side(side: int) -> int:
     return min(2 ** int(np.log2(max(min(side, _WHOLE_SIDE), side // 2))), _LARGEST_PATCH)
 
 
+@jax.jit(static_argnums=1)
 def _patch(matrices: Array, shape: tuple[int, ...]) -> Array:
-    top, left = ((side - own) // 2 for side, own in zip(matrices.shape[-2:], shape, strict=True))
-    return matrices[..., top : top + shape[0], left : left + shape[1]].reshape(-1, *shape)
+    """Gathered, since XLA would cut a slice of a sharded matrix by passing whole rows between devices."""
+    sides = zip(matrices.shape[-2:], shape, strict=True)
+    rows, columns = ((side - own) // 2 + jnp.arange(own) for side, own in sides)
+    taken = matrices.at[..., rows[:, None], columns]
+    return taken.get(mode="promise_in_bounds", wrap_negative_indices=False).reshape(-1, *shape)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, PyTree
 
 from stam._auto.matrices import Layout
@@ -28,6 +29,8 @@ class Pool:
         self.layouts = list(map(Layout, map(np.shape, leaves), stacked))
         self.leaf_dtypes = list(map(working_dtype, leaves))
         self.dtype, self.sample_dtype = real_dtype(leaves), working_dtype(leaves)
+        meshes = (jax.typeof(leaf).sharding.mesh for leaf in leaves)
+        self._meshes = [mesh for mesh in meshes if mesh.size > 1 and mesh.are_all_axes_auto]
         self._starts = [0, *itertools.accumulate(layout.tensors for layout in self.layouts)]
         # Never empty, since Orbax cannot save an empty array.
         self.count = max(self._starts[-1], 1)
@@ -44,8 +47,14 @@ class Pool:
     def repeat(self, per_leaf: Sequence[object]) -> np.ndarray:
         return np.repeat(np.array(per_leaf), np.diff(self._starts))
 
+    def everywhere(self, part: Array) -> Array:
+        """Whole on every device. XLA would join parts that are split by passing slivers between all the devices."""
+        if not self._meshes:
+            return part
+        return jax.lax.with_sharding_constraint(part, NamedSharding(self._meshes[0], PartitionSpec()))
+
     def join(self, parts: Sequence[Array]) -> Array:
-        return jnp.concatenate([part.ravel() for part in parts], dtype=self.dtype)
+        return jnp.concatenate([self.everywhere(part).ravel() for part in parts], dtype=self.dtype)
 
     def split(self, values: Array) -> list[Array]:
         """Each leaf's part of an array with an entry for each tensor, ready to broadcast against its matrices."""
@@ -66,7 +75,7 @@ class Pool:
     def split_lines(self, values: Array) -> list[tuple[Array, Array]]:
         """Each leaf's values for its rows and for its columns, ready to broadcast against its matrices."""
         sizes = [layout.tensors * side for layout in self.layouts for side in layout.sides]
-        parts = iter(jax.lax.split(values, sizes))
+        parts = iter(jax.lax.split(self.everywhere(values), sizes))
         return [
             (
                 next(parts).reshape(*layout.stack, -1, 1).astype(jnp.finfo(dtype).dtype),
@@ -77,7 +86,7 @@ class Pool:
 
     def sample(self, matrices: Sequence[Array]) -> Array:
         """A row for each tensor, with the same elements of it every time. Small tensors repeat theirs."""
-        rows = [_sample(leaf, self.sample_size) for leaf in matrices]
+        rows = [self.everywhere(_sample(leaf, self.sample_size)) for leaf in matrices]
         return jax.lax.stop_gradient(jnp.concatenate(rows, dtype=self.sample_dtype))
 
 

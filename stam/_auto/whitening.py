@@ -164,7 +164,8 @@ def _in_turn(
             of_rows, own = jax.tree.map(lambda array, zero=zero: array + zero, (of_rows, own))
         result = whiten_leaf(gradient, of_rows, of_columns, own, *rest)
         if waits:
-            zero = 0 * result[2].ravel()[0].astype(zero.dtype)
+            ends = [result[2].ravel()[0], *(jnp.sum(root).real for root in jax.tree.leaves(result[1][1]))]
+            zero = 0 * sum(ends, jnp.zeros_like(zero)).astype(zero.dtype)
         yield result
 
 
