@@ -81,7 +81,7 @@ def own_state(state: Any, kind: type) -> Any:
     if not isinstance(state, kind):
         raise TypeError(
             f"state must hold a {kind.__name__}, got a {type(state).__name__}: use the state from this optimizer's "
-            "init. docs/checkpoints.md shows how to convert AdamW's."
+            "init, or a saved one through stam.upgrade_state. docs/checkpoints.md also shows how to convert AdamW's."
         )
     return state
 

@@ -8,7 +8,7 @@ import optax
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
-from stam._auto.first_look import FirstLook, first_look, look_trained
+from stam._auto.first_look import FirstLook, first_look, inspect_weights
 from stam._auto.pool import Pool
 from stam._auto.state import AutoState
 from stam._auto.whitening import B2, Whitened
@@ -94,7 +94,7 @@ def _measured(
 ) -> AutoState:
     """Weights are read at the first step and not by `init`, since people load a checkpoint in between."""
     is_first = state.count == 0
-    trained = look_trained(pool, weights, is_first)
+    trained = inspect_weights(pool, weights, is_first)
     look = first_look(pool, size, whitened.active, whitened.mean_square > 0, trained, rule)
     look = look._replace(log_rate=jnp.where(is_first, look.log_rate, state.log_rate))  # an upgraded state has its own
     known = FirstLook(*(getattr(state, name) for name in FirstLook._fields))

@@ -39,7 +39,7 @@ def first_look(pool: Pool, size: Array, active: Array, has_gradient: Array, look
     )
 
 
-def look_trained(pool: Pool, weights: list[Array], wanted: Bool[Array, ""]) -> Bool[Array, " tensors"]:
+def inspect_weights(pool: Pool, weights: list[Array], wanted: Bool[Array, ""]) -> Bool[Array, " tensors"]:
     """For each tensor, from a patch in its middle; all false, at no cost, unless `wanted`."""
     by_shape: dict[tuple[int, ...], list[int]] = defaultdict(list)
     for position, layout in enumerate(pool.layouts):

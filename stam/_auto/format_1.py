@@ -1,5 +1,6 @@
 """The layout in which release 0.1.0 saved `stam_auto` and `scale_by_whitening`, and what carries over from it."""
 
+import itertools
 from collections.abc import Sequence
 
 import jax
@@ -7,8 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
+from stam._auto.pool import Pool
 from stam._auto.state import AutoState
 from stam._auto.whitening import ScaleByWhiteningState
+from stam._precision import is_trainable
+from stam._stacking import Axes
 
 ADVICE = "make like by init, with the parameters and the arguments of the run that was saved."
 
@@ -22,6 +26,8 @@ _MOMENTUM = ("model", "inner", "momentum", "mu")
 # From `greedy` to `mean_decrease`: the rank of each leaf, and whether it is an integer.
 _TAIL = [(0, False)] * 4 + [(1, False)] + [(0, False)] * 4 + [(0, True)] * 2 + [(0, False)] * 2
 _FIRST_LOG_RATE = -3.0
+_MEMORY = 5  # how many gradients the carried sizes count as
+_CAUTION = 9.0  # a whitened power that cuts steps to a third, until the new blocks have learnt
 
 
 def paths_in_order(paths: Sequence[tuple[str, ...]], momentum: Sequence[tuple[str, ...]]) -> list[tuple[str, ...]]:
@@ -48,7 +54,7 @@ def begins(leaves: Sequence[PyTree]) -> bool:
 def read(leaves: Sequence[PyTree], like: AutoState | ScaleByWhiteningState) -> tuple[PyTree, int]:
     """Today's state for the one that these leaves begin with, and how many of them it took."""
     if isinstance(like, ScaleByWhiteningState):
-        return like, _after_factors(leaves, len(like.roots))
+        return like, _variances(leaves, len(like.roots))[1]
     kinds = list(map(_kind, leaves))
     tail = next((at for at in range(len(kinds)) if kinds[at : at + len(_TAIL)] == _TAIL), 0)
     templates, structure = jax.tree.flatten(like.mu)
@@ -68,19 +74,43 @@ def read(leaves: Sequence[PyTree], like: AutoState | ScaleByWhiteningState) -> t
         "beta1_product": leaves[betas + 1],
         "log_rate": np.full(like.log_rate.shape, log_rate),
     }
+    if count:
+        carried |= _gradient_sizes(leaves, like) | {"observed": min(int(count), _MEMORY)}
     placed_fields = {name: jax.tree.map(placed, value, getattr(like, name)) for name, value in carried.items()}
     return like._replace(**placed_fields), tail + len(_TAIL)
 
 
-def _after_factors(leaves: Sequence[PyTree], tensors: int) -> int:
-    """Each tensor has two sides. Each has a variance, and perhaps a basis and a covariance."""
-    at = 2
-    for _ in range(2 * tensors):
+def _variances(leaves: Sequence[PyTree], count: int) -> tuple[list[np.ndarray], int]:
+    """The variances of each leaf's longer side, which carry the gradient's scale, and where the factors end.
+
+    Each of the two sides has a variance, and perhaps a basis and a covariance.
+    """
+    at, variances = 2, []
+    for _ in range(2 * count):
         if at >= len(leaves) or not np.ndim(leaves[at]):
             raise ValueError(f"saved holds no whitening of format 1 for these parameters: {ADVICE}")
         shape = np.shape(leaves[at])
+        variances.append(np.asarray(leaves[at]))
         at += 3 if list(map(np.shape, leaves[at + 1 : at + 3])) == [(*shape, shape[-1])] * 2 else 1
-    return at
+    return variances[::2], at
+
+
+def _gradient_sizes(leaves: Sequence[PyTree], like: AutoState) -> dict[str, PyTree]:
+    """Without these, a gradient that had become small would count as a usual one, and the next step would be huge."""
+    shapes = [np.shape(leaf) for leaf in jax.tree.leaves(like.whitened) if is_trainable(leaf)]
+    variances, _ = _variances(leaves, len(shapes))
+    pool = Pool(like.whitened, [_axes(shape, own.shape[:-1]) for shape, own in zip(shapes, variances, strict=True)])
+    if pool.count != len(like.power):
+        raise ValueError(f"saved has {pool.count} tensors, and like has {len(like.power)}: {ADVICE}")
+    power = jnp.concatenate([own.mean(-1).ravel() for own in variances])
+    # Axes of one length cannot be told apart here. A wrong guess only misplaces some of these first estimates.
+    lines = np.resize(pool.on_lines(power), like.line_power.shape)
+    return {"power": power, "line_power": lines, "magnitude": jnp.sqrt(power), "whitened_power": 0 * power + _CAUTION}
+
+
+def _axes(shape: tuple[int, ...], stack: tuple[int, ...]) -> Axes:
+    choices = itertools.combinations(range(len(shape)), len(stack))
+    return next((axes for axes in choices if tuple(shape[axis] for axis in axes) == stack), ())
 
 
 def placed(leaf: PyTree, template: PyTree) -> jax.Array:

@@ -17,8 +17,8 @@ _CHANGED = AutoState | ScaleByWhiteningState
 def upgrade_state(saved: PyTree, like: PyTree) -> PyTree:
     """A state that any release saved, in today's format. One that needs no change comes back as it was.
 
-    From format 1 of `stam_auto`, the count, the momentum and the rate carry over, and the statistics of the
-    whitening start afresh. docs/checkpoints.md shows how to read an Orbax or an Equinox file for it.
+    From format 1 of `stam_auto`, the count, the momentum, the rate and the gradients' sizes carry over, and the
+    blocks of the whitening start afresh. docs/checkpoints.md shows how to read an Orbax or an Equinox file for it.
 
     Args:
         saved: The state's list of leaves, or the tree that Orbax restores without a template.
@@ -82,6 +82,8 @@ def _read(leaves: Sequence[PyTree], like: PyTree, where: str) -> tuple[PyTree, i
 
 
 def _placed(leaf: PyTree, template: PyTree) -> PyTree:
+    if type(template) in (bool, int, float):
+        return type(template)(leaf)
     return format_1.placed(leaf, template) if isinstance(template, jax.Array | jax.ShapeDtypeStruct) else leaf
 
 

@@ -45,7 +45,7 @@ class Whitened(NamedTuple):
     mean_square: Float[Array, " tensors"]
     """Of the gradient, with a spike cut."""
     active: Float[Array, " tensors"]
-    """The share of the gradient that is not zero; 1 if all of it is."""
+    """The share of the gradient that is not zero, or 1 for a gradient that is all zeros."""
     overlap: Float[Array, " tensors"]
     """The inner product of `matrices` with the gradient."""
     is_finite: Bool[Array, ""]

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Inexact
 
 from stam._precision import quotient, squared_magnitude
-from stam._rules.rate import Flags, Tensors
+from stam._rules.rate import Flags, Numbers
 
 _USUAL_START = 2.0  # over √fan
 _NEAR_ZERO = 0.03  # of the size at the start
@@ -14,12 +14,12 @@ _ANONYMOUS = 80  # elements; fewer may well have been set by hand
 _DEVIATIONS = 5
 
 
-def fan(longer: Tensors, shorter: Tensors, active: Tensors) -> Tensors:
+def fan(longer: Numbers, shorter: Numbers, active: Numbers) -> Numbers:
     """How many elements of a matrix act together: its longer side or, for a table that is looked up, its shorter."""
     return longer**active * shorter ** (1 - active)
 
 
-def scale_and_least_size(size: Tensors, fan: Tensors, is_matrix: Flags, is_trained: Flags) -> tuple[Tensors, Tensors]:
+def scale_and_least_size(size: Numbers, fan: Numbers, is_matrix: Flags, is_trained: Flags) -> tuple[Numbers, Numbers]:
     """A tensor's unit of length, and the least size that its steps are limited by.
 
     A fresh matrix, or anything that starts at zero, gets at least 2/√fan, and a trained tensor at most that. Other
@@ -32,7 +32,7 @@ def scale_and_least_size(size: Tensors, fan: Tensors, is_matrix: Flags, is_train
     return scale, jnp.where(has_own_unit, _NEAR_ZERO * scale, scale)
 
 
-def first_log_rate(size: Tensors, elements: Tensors) -> Tensors:
+def first_log_rate(size: Numbers, elements: Numbers) -> Numbers:
     """A few numbers that are not zero may be a precise guess, such as 656.3, so their rate starts below the prior."""
     return jnp.where(size > 0, jnp.log(jnp.minimum(elements / _ANONYMOUS, 1)), 0)
 
@@ -46,6 +46,6 @@ def looks_trained(weights: Inexact[Array, "*stack m n"]) -> Bool[Array, "*stack"
     return concentration > (1 / rows + 1 / columns) * (1 + _DEVIATIONS / math.sqrt(rows * columns))
 
 
-def is_trained(looks_trained: Flags, can_tell: Flags, votes: Tensors) -> Flags:
+def is_trained(looks_trained: Flags, can_tell: Flags, votes: Numbers) -> Flags:
     """Vectors and thin matrices show nothing, so they count as trained if most of the others' `votes` say so."""
     return jnp.where(can_tell, looks_trained, (votes * looks_trained).sum() > (votes * can_tell).sum() / 2)

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float
 
 from stam._precision import quotient
 
-Tensors = Float[Array, "*tensors"]
+Numbers = Float[Array, "*tensors"]
 Flags = Bool[Array, "*tensors"]
 
 
@@ -59,7 +59,7 @@ class Clock(NamedTuple):
             return _FIRST_HORIZON + 10 * self.step
         return jnp.zeros_like(self.step) + self.total_steps
 
-    def warm_up(self, fan: Tensors) -> Tensors:
+    def warm_up(self, fan: Numbers) -> Numbers:
         """A straight line from 0 to 1 over 3% of the run, or up to 10% for a wide tensor, which whitens later."""
         share = jnp.clip(0.006 * jnp.sqrt(fan), 0.03, 0.1)
         return jnp.minimum(self.step / (share * (_FIRST_HORIZON if self.total_steps is None else self.horizon)), 1)
@@ -77,22 +77,22 @@ class Clock(NamedTuple):
         return jnp.maximum(10, jnp.minimum(self.step / 2, self.horizon / 10))
 
 
-def prior_rate(reach: Tensors, fan: Tensors, scale: Tensors, size: Tensors, horizon: Float[Array, ""]) -> Tensors:
+def prior_rate(reach: Numbers, fan: Numbers, scale: Numbers, size: Numbers, horizon: Float[Array, ""]) -> Numbers:
     """reach·√(scale·max(scale, size))/(⁴√fan·√horizon). The root keeps the size from feeding on itself."""
     return reach * fan**-0.25 * scale * jnp.sqrt(jnp.maximum(size / scale, 1) / horizon)
 
 
-def highest_rate(largest_step: float, fan: Tensors, size: Tensors, horizon: Float[Array, ""]) -> Tensors:
+def highest_rate(largest_step: float, fan: Numbers, size: Numbers, horizon: Float[Array, ""]) -> Numbers:
     """(largest_step + 5/√horizon)·size/⁴√fan. A short run cannot afford small steps."""
     return (largest_step + 5 / jnp.sqrt(horizon)) * fan**-0.25 * size
 
 
-def clarity(recent_square: Tensors, recent_power: Tensors, step: Float[Array, ""]) -> Tensors:
+def clarity(recent_square: Numbers, recent_power: Numbers, step: Float[Array, ""]) -> Numbers:
     """The share of the recent gradients that is signal: |their mean|² over their mean |·|², in [0, 1]."""
     return jnp.minimum(quotient(recent_square, recent_power * (1 - RECENT_DECAY ** (step - 1))), 1)
 
 
-def search_drive(agreement: Tensors, clarity: Tensors, is_stream: bool) -> Tensors:
+def search_drive(agreement: Numbers, clarity: Numbers, is_stream: bool) -> Numbers:
     """Up while a clear signal goes on, and down when it turns back. `agreement` is the cosine with the recent mean.
 
     A stream also heeds agreement within the noise, since it must keep up with its target and has no end to wait for.
@@ -100,7 +100,7 @@ def search_drive(agreement: Tensors, clarity: Tensors, is_stream: bool) -> Tenso
     return agreement * (jnp.maximum(clarity - _NOISE, 0) / (1 - _NOISE) + (_GREED if is_stream else 0))
 
 
-def settle_drive(persistence: Tensors, log_rate: Tensors) -> Tensors:
+def settle_drive(persistence: Numbers, log_rate: Numbers) -> Numbers:
     """⁴√persistence − √(0.54 + 0.46·ρ^0.28).
 
     Persistence is 1 for independent noise, more if the weights are going somewhere, and less if they only jitter
@@ -109,18 +109,18 @@ def settle_drive(persistence: Tensors, log_rate: Tensors) -> Tensors:
     return persistence**0.25 - jnp.sqrt(0.54 + 0.46 * jnp.exp(0.28 * log_rate))
 
 
-def next_log_rate(log_rate: Tensors, search: Tensors, settle: Tensors, trust: Tensors, highest: Tensors) -> Tensors:
+def next_log_rate(log_rate: Numbers, search: Numbers, settle: Numbers, trust: Numbers, highest: Numbers) -> Numbers:
     """Follow both drives, up to `highest`. A fall counts in full, and a rise by the share `trust`."""
     change = sum(jnp.minimum(drive, trust * drive) for drive in (search, settle))
     return jnp.minimum(jnp.clip(log_rate + change, LOWEST, HIGHEST), highest)
 
 
-def trust_in_a_rise(schedule: Tensors, evenness: Tensors) -> Tensors:
+def trust_in_a_rise(schedule: Numbers, evenness: Numbers) -> Numbers:
     """Low where a rise would undo the schedule, and once the data is fitted, when gradients are mostly rounding."""
     return schedule * jnp.minimum(evenness / _FITTED, 1) ** 2
 
 
-def holding_decay(rate: Tensors, scale: Tensors, size: Tensors) -> Tensors:
+def holding_decay(rate: Numbers, scale: Numbers, size: Numbers) -> Numbers:
     """rate·log₂(1 + size²/scale²)/max(size, scale)², for each unit of rate.
 
     Noise adds rate² to a squared size at each step, so this is of the same order, and fades with the rate. The
@@ -130,12 +130,12 @@ def holding_decay(rate: Tensors, scale: Tensors, size: Tensors) -> Tensors:
     return rate / larger * jnp.log2(1 + (size / scale) ** 2) / larger
 
 
-def evenness(magnitude: Tensors, power: Tensors) -> Tensors:
+def evenness(magnitude: Numbers, power: Numbers) -> Numbers:
     """The gradients' mean size, squared, over their mean square. It falls from 1 when a few batches carry them all."""
     return jnp.where(power > 0, jnp.minimum(quotient(magnitude**2, power), 1), 1)
 
 
-def fitted_decay(evenness: Tensors, scale: Tensors, size: Tensors, is_bias: Flags) -> Tensors:
+def fitted_decay(evenness: Numbers, scale: Numbers, size: Numbers, is_bias: Flags) -> Numbers:
     """(1 − evenness)⁸/max(size, scale), for each unit of rate.
 
     Once the data is fitted, whitening would magnify what is left of the gradient for ever. A bias that has outgrown

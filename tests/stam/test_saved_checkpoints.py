@@ -7,7 +7,7 @@ import numpy as np
 import optax
 import orbax.checkpoint as ocp
 import pytest
-from contract.harness import assert_close, assert_same_bits, loop, loss, noise, parameters, train
+from contract.harness import assert_close, assert_same_bits, gradient, loop, loss, noise, parameters, train
 from flax import traverse_util
 
 import stam
@@ -67,6 +67,7 @@ def test_format_1_of_stam_auto_is_upgraded(form):
     params, state = stam.upgrade_state(form(saved), (params, optimizer.init(params)))
     assert (state.format, state.count) == (2, saved["1/count"])
     assert_same_bits(state.mu["w"], saved["1/model/inner/momentum/mu/w"])
+    assert state.power[-1] == pytest.approx(saved["1/model/inner/whitening/factors/2/0/variance"].mean())
     assert state.beta1_product == saved["1/model/inner/momentum/beta1_product"]
     assert loss(loop(optimizer, params, state, 8)[0]) < loss(params)
 
@@ -92,10 +93,22 @@ def regression(light):
 def test_a_run_upgraded_halfway_keeps_its_rate_and_its_loss_does_not_jump(light):
     like, step, inputs = regression(light)
     saved = dict(np.load(FOLDER / f"stam_auto{'_light' * light}-halfway-format-1.npz"))
-    before = saved.pop("losses")[-20:].mean()
+    unbroken = saved.pop("losses")  # of the second half, under the release that saved it
     losses, rates = jax.lax.scan(step, stam.upgrade_state(list(saved.values()), like), inputs[200:])[1]
     assert 0.5 < rates[0] / saved["1/1/model/inner/rate/step_size"] < 2
-    assert losses[:40].reshape(-1, 10).mean(1).max() < 1.1 * before and losses[-20:].mean() < 0.9 * before
+    assert np.max(losses.reshape(-1, 10).mean(1) / unbroken.reshape(-1, 10).mean(1)) < 1.25
+
+
+def test_a_gradient_that_had_become_small_gives_a_small_step_after_an_upgrade():
+    optimizer, params = optimizer_and_params("stam_auto")
+    params, state = stam.upgrade_state(
+        list(np.load(FOLDER / "stam_auto-format-1.npz").values()), (params, optimizer.init(params))
+    )
+    state = state._replace(mu=optax.tree.zeros_like(state.mu))
+    usual, small = (
+        optimizer.update(gradient(params) | {"b": factor * params["b"]}, state, params)[0]["b"] for factor in (1, 1e-3)
+    )
+    assert np.abs(small).max() < 0.01 * np.abs(usual).max()
 
 
 def test_format_2_comes_back_as_it_was(tmp_path):
