@@ -41,11 +41,12 @@ class Previous(NamedTuple):
     """If false, it is returned in place of a new result, and the roots stay too."""
 
 
-@jax.jit
+@jax.jit(static_argnums=0)
 def whiten_leaf(
-    gradient: Array, of_rows: Array, of_columns: Array, roots: Roots, pace: Array, previous: Previous | None
+    layout: Layout, leaf: Array, of_rows: Array, of_columns: Array, roots: Roots, pace: Array, previous: Previous | None
 ) -> tuple[Array, Roots, Array, Array]:
-    """P·X·P′, the next roots, and each matrix's inner products with itself and with its gradient."""
+    """P·X·P′ as a leaf, the next roots, and each matrix's inner products with itself and with its gradient."""
+    gradient = layout.to_matrices(leaf)
     (left, right), (*stack, rows, columns) = roots, gradient.shape
     whitened = limited(gradient * of_rows * of_columns)
     if left is not None:
@@ -54,14 +55,16 @@ def whiten_leaf(
         strips = product(_column_blocks(whitened, right), _squared(right))
         whitened = jnp.moveaxis(strips, -3, -2).reshape(*stack, rows, -1)[..., :columns]
         right = _followed(right, strips.conj().mT, pace)
-    if previous is not None:
-        is_new = previous.is_replaced & ((gradient != 0) | (previous.whitened != 0))
-        whitened = jnp.where(is_new, whitened.astype(previous.whitened.dtype), previous.whitened)
+    result = layout.to_leaf(whitened)
+    if previous is not None:  # in the leaf's own shape, or XLA would not write it in place
+        is_new = previous.is_replaced & ((leaf != 0) | (previous.whitened != 0))
+        result = jnp.where(is_new, result.astype(previous.whitened.dtype), previous.whitened)
+    whitened = layout.to_matrices(result)
     if left is not None:
         left = _followed(left, _row_blocks(whitened, left), pace)
     if previous is not None:
         left, right = cast(Roots, optax.tree.where(previous.is_replaced, (left, right), roots))
-    return whitened, (left, right), inner_products(whitened, whitened), inner_products(gradient, whitened)
+    return result, (left, right), inner_products(whitened, whitened), inner_products(gradient, whitened)
 
 
 @jax.jit

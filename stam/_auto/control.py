@@ -41,11 +41,13 @@ def control(
     rule: AutoRule,
 ) -> AutoState:
     """The state with its new `rate` and `restraint`. It already holds this step's whitening."""
-    weights = jax.lax.stop_gradient(weights)
+    weights = pool.matrices(jax.lax.stop_gradient(weights))
     sampled_weights = pool.sample(weights)
     size = jnp.sqrt(_mean_square(sampled_weights))
     state = _measured(pool, state, weights, size, whitened, rule)
-    evidence, state = _observe(state, whitened, pool.sample(whitened.matrices), sampled_weights, clock.window)
+    evidence, state = _observe(
+        state, whitened, pool.sample(pool.matrices(whitened.leaves)), sampled_weights, clock.window
+    )
 
     prior = rules.prior_rate(rule.reach * state.reach_share, state.fan, state.scale, size, clock.horizon)
     highest = rules.highest_rate(rule.largest_step, state.fan, jnp.maximum(size, state.least_size), clock.horizon)

@@ -1,4 +1,4 @@
-"""`stam_auto`: its arguments, its first state, and the way from a tree to the matrices that a step works on."""
+"""`stam_auto`: its arguments, its first state, and the way from a tree to the leaves that a step works on."""
 
 import math
 from collections.abc import Callable
@@ -90,12 +90,6 @@ def stam_auto(
         if not pool.layouts:
             return updates, state
 
-        def matrices(leaves: list[Array]) -> list[Array]:
-            return [layout.to_matrices(leaf) for layout, leaf in zip(pool.layouts, leaves, strict=True)]
-
-        def tree(values: list[Array], like: PyTree) -> PyTree:
-            return tensors.put([layout.to_leaf(own) for layout, own in zip(pool.layouts, values, strict=True)], like)
-
         gradients, momenta = gradients_and_momenta(tensors, updates, state.mu)
         gradients = list(map(widen, gradients))
         # A leaf with no gradient is passed over, so it has no weights here either.
@@ -103,14 +97,14 @@ def stam_auto(
         decays = jnp.asarray(pool.repeat(mask_per_tensor(mask, state.mu)), pool.dtype) * _now(decay, state.count)
         steps, new = take_step(
             pool,
-            matrices(gradients),
-            matrices(weights),
-            state._replace(mu=matrices(momenta), whitened=matrices(tensors.take(state.whitened))),
+            gradients,
+            weights,
+            state._replace(mu=momenta, whitened=tensors.take(state.whitened)),
             None if value is None else jax.lax.stop_gradient(value),
             Setting(total_steps, _now(ceiling, state.count), decays, beta, rule),
         )
-        return tree(steps, updates), new._replace(
-            mu=tree(new.mu, state.mu), whitened=tree(new.whitened, state.whitened)
+        return tensors.put(steps, updates), new._replace(
+            mu=tensors.put(new.mu, state.mu), whitened=tensors.put(new.whitened, state.whitened)
         )
 
     inner = optax.GradientTransformationExtraArgs(init, update)

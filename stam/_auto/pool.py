@@ -63,6 +63,16 @@ class Pool:
             for start, layout, dtype in zip(self._starts, self.layouts, self.leaf_dtypes, strict=False)
         ]
 
+    def split_as_leaves(self, values: Array) -> list[Array]:
+        """The same, ready to broadcast against the leaves themselves."""
+        return [
+            part.reshape([size if axis in layout.stacked else 1 for axis, size in enumerate(layout.shape)])
+            for part, layout in zip(self.split(values), self.layouts, strict=True)
+        ]
+
+    def matrices(self, leaves: Sequence[Array]) -> list[Array]:
+        return [layout.to_matrices(leaf) for layout, leaf in zip(self.layouts, leaves, strict=True)]
+
     def on_lines(self, values: Array) -> Array:
         """Each tensor's value at each of its lines. A leaf's rows come before its columns."""
         owners = [

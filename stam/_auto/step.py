@@ -39,27 +39,31 @@ class Setting(NamedTuple):
 def take_step(
     pool: Pool, gradients: list[Array], weights: list[Array], old: AutoState, loss: Array | None, setting: Setting
 ) -> tuple[list[Array], AutoState]:
-    """Every leaf is a stack of matrices here, and `mu` and `whitened` are lists of those."""
+    """Trees are lists of their trainable leaves here, `mu` and `whitened` too."""
     factors = ScaleByWhiteningState(*(getattr(old, name) for name in ScaleByWhiteningState._fields))
     whitened, factors = whiten(pool, gradients, factors, B2, old.whitened, loss)
     is_good, new = whitened.is_finite, _advanced(pool, old._replace(**factors._asdict()), weights, whitened, setting)
     failed, reverts = _after_failure(old)
 
     # A skipped step leaves the momentum as it is, and `whiten` has kept the latest gradient.
-    gains, beta = pool.split(jnp.where(is_good, new.gain, old.gain)), jnp.where(is_good, new.beta1, 1)
-    momenta = [_momentum(*leaf, beta) for leaf in zip(old.mu, whitened.matrices, gains, strict=True)]
+    gains, beta = pool.split_as_leaves(jnp.where(is_good, new.gain, old.gain)), jnp.where(is_good, new.beta1, 1)
+    momenta = [_momentum(*leaf, beta) for leaf in zip(old.mu, whitened.leaves, gains, strict=True)]
     if loss is not None:
-        slopes = _slopes(pool.join(list(map(inner_products, gradients, momenta))), whitened.overlap, new)
+        slopes = _slopes(
+            pool.join(list(map(inner_products, pool.matrices(gradients), pool.matrices(momenta)))),
+            whitened.overlap,
+            new,
+        )
         new = _truncated(new, slopes, loss, setting.rule.surprise)
     state = _chosen(is_good, new, failed)
 
     # To take a step back is to repeat it at the opposite rate.
     rate = jnp.where(is_good, state.rate, jnp.where(reverts, -state.rate, 0))
     product = jnp.where(state.count > 0, state.beta1_product, 0)
-    per_tensor = map(pool.split, (rate, state.restraint, state.weight_decay))
-    leaves = zip(momenta, whitened.matrices, weights, gains, *per_tensor, strict=True)
+    per_tensor = map(pool.split_as_leaves, (rate, state.restraint, state.weight_decay))
+    leaves = zip(momenta, whitened.leaves, weights, gains, *per_tensor, strict=True)
     steps = [_step(*leaf, product) for leaf in leaves]
-    return steps, state._replace(mu=momenta, whitened=whitened.matrices, roots=factors.roots)
+    return steps, state._replace(mu=momenta, whitened=whitened.leaves, roots=factors.roots)
 
 
 def _chosen(is_good: Array, new: AutoState, failed: AutoState) -> AutoState:

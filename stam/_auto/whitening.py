@@ -39,7 +39,7 @@ class ScaleByWhiteningState(NamedTuple):
 
 
 class Whitened(NamedTuple):
-    matrices: list[Array]
+    leaves: list[Array]
     """Before their gain."""
     gain: Float[Array, " tensors"]
     mean_square: Float[Array, " tensors"]
@@ -47,7 +47,7 @@ class Whitened(NamedTuple):
     active: Float[Array, " tensors"]
     """The share of the gradient that is not zero, or 1 for a gradient that is all zeros."""
     overlap: Float[Array, " tensors"]
-    """The inner product of `matrices` with the gradient."""
+    """The inner product of `leaves` with the gradient."""
     is_finite: Bool[Array, ""]
 
 
@@ -117,7 +117,7 @@ def whiten(
     latest: list[Array] | None = None,
     loss: Array | None = None,
 ) -> tuple[Whitened, ScaleByWhiteningState]:
-    """Gradients are matrices.
+    """One step of whitening, for the trainable leaves.
 
     Given the `latest` results, an element stays zero for as long as its gradient has been. They and the roots are also
     kept as they are if a gradient or the `loss` is not finite.
@@ -126,30 +126,31 @@ def whiten(
     state, observed = jax.lax.stop_gradient(state), optax.safe_increment(state.observed)
     decay = jax.lax.stop_gradient(warm_decay(b2, observed.astype(pool.dtype)))
 
-    powers = list(map(line_powers, jax.lax.stop_gradient(gradients)))
+    powers = list(map(line_powers, jax.lax.stop_gradient(pool.matrices(gradients))))
     lines, mean_square = pool.join([line for own in powers for line in own[:2]]), pool.join([own[2] for own in powers])
     cut = spike_factor(mean_square, state.power)
     power = moving_average(state.power, cut * mean_square, decay)
     line_power = moving_average(state.line_power, pool.on_lines(cut) * lines, decay)
     factors = pool.split_lines(line_factor(line_power, pool.on_lines(power)) * pool.on_lines(cut**0.25))
 
-    active = jnp.where(mean_square > 0, (pool.sample(gradients) != 0).mean(-1, dtype=pool.dtype), 1)
+    active = jnp.where(mean_square > 0, (pool.sample(pool.matrices(gradients)) != 0).mean(-1, dtype=pool.dtype), 1)
     paces = pool.split(pace(observed.astype(pool.dtype), active))
     is_finite = jnp.isfinite(mean_square).all() & (True if loss is None else jnp.isfinite(loss))
     previous = [None] * len(gradients) if latest is None else [Previous(own, is_finite) for own in latest]
-    matrices, roots, squares, overlaps = zip(*_in_turn(gradients, factors, state.roots, paces, previous), strict=True)
+    leaves, roots, squares, overlaps = zip(
+        *_in_turn(pool, gradients, factors, state.roots, paces, previous), strict=True
+    )
 
     sample = pool.join(squares) / pool.each(lambda layout: layout.size)
     whitened_power = moving_average(state.whitened_power, sample, decay)
     return (
-        Whitened(
-            list(matrices), gain(sample, whitened_power), cut * mean_square, active, pool.join(overlaps), is_finite
-        ),
+        Whitened(list(leaves), gain(sample, whitened_power), cut * mean_square, active, pool.join(overlaps), is_finite),
         ScaleByWhiteningState(state.format, observed, power, line_power, roots, whitened_power),
     )
 
 
 def _in_turn(
+    pool: Pool,
     gradients: list[Array],
     factors: list[tuple[Array, Array]],
     roots: Iterable[PyTree],
@@ -158,11 +159,13 @@ def _in_turn(
 ) -> Iterator[tuple[Array, Roots, Array, Array]]:
     """Each large leaf adds a zero that comes from the one before, or XLA would start them all in 3× the memory."""
     zero = jnp.zeros((), jnp.float32)
-    for gradient, (of_rows, of_columns), own, *rest in zip(gradients, factors, roots, paces, previous, strict=True):
+    for layout, gradient, (of_rows, of_columns), own, *rest in zip(
+        pool.layouts, gradients, factors, roots, paces, previous, strict=True
+    ):
         waits = gradient.size >= _WORTH_A_TURN
         if waits:
             of_rows, own = jax.tree.map(lambda array, zero=zero: array + zero, (of_rows, own))
-        result = whiten_leaf(gradient, of_rows, of_columns, own, *rest)
+        result = whiten_leaf(layout, gradient, of_rows, of_columns, own, *rest)
         if waits:
             ends = [result[2].ravel()[0], *(jnp.sum(root).real for root in jax.tree.leaves(result[1][1]))]
             zero = 0 * sum(ends, jnp.zeros_like(zero)).astype(zero.dtype)
@@ -176,10 +179,8 @@ def _whiten_leaves(
     if not leaves:
         return [], state
     pool = Pool(leaves, stacked)
-    matrices = [layout.to_matrices(leaf) for layout, leaf in zip(pool.layouts, leaves, strict=True)]
-    whitened, state = whiten(pool, matrices, state, b2)
-    scaled = zip(pool.layouts, whitened.matrices, pool.split(whitened.gain), strict=True)
-    return [layout.to_leaf(own * gain) for layout, own, gain in scaled], state
+    whitened, state = whiten(pool, leaves, state, b2)
+    return [own * gain for own, gain in zip(whitened.leaves, pool.split_as_leaves(whitened.gain), strict=True)], state
 
 
 def _check_shapes(pool: Pool, state: ScaleByWhiteningState) -> None:
