@@ -51,14 +51,15 @@ def control(
 
     prior = rules.prior_rate(rule.reach * state.reach_share, state.fan, state.scale, size, clock.horizon)
     highest = rules.highest_rate(rule.largest_step, state.fan, jnp.maximum(size, state.least_size), clock.horizon)
+    warm_up = clock.warm_up(state.fan)
     log_rate = rules.next_log_rate(
         state.log_rate,
         rule.search_gain * rules.search_drive(evidence.agreement, evidence.clarity, clock.total_steps is None),
         rule.settle_gain * rules.settle_drive(evidence.persistence, state.log_rate) / clock.window,
-        rules.trust_in_a_rise(clock.warm_up(state.fan) * clock.cool_down, evidence.evenness),
+        rules.trust_in_a_rise(warm_up * clock.cool_down, evidence.evenness),
         jnp.log(highest / prior),
     )
-    rate = jnp.minimum(prior * jnp.exp(log_rate) * clock.warm_up(state.fan), ceiling) * clock.cool_down
+    rate = jnp.minimum(prior * jnp.exp(log_rate) * warm_up, ceiling) * clock.cool_down
 
     is_matrix = pool.flags(lambda layout: layout.is_matrix)
     is_bias = ~is_matrix & is_matrix.any() & (state.least_size == state.scale)  # it started at zero

@@ -25,7 +25,6 @@ _FIELDS = (
 _MOMENTUM = ("model", "inner", "momentum", "mu")
 # From `greedy` to `mean_decrease`: the rank of each leaf, and whether it is an integer.
 _TAIL = [(0, False)] * 4 + [(1, False)] + [(0, False)] * 4 + [(0, True)] * 2 + [(0, False)] * 2
-_FIRST_LOG_RATE = -3.0
 _MEMORY = 5  # how many gradients the carried sizes count as
 _CAUTION = 9.0  # a whitened power that cuts steps to a third, until the new blocks have learnt
 
@@ -65,7 +64,7 @@ def read(leaves: Sequence[PyTree], like: AutoState | ScaleByWhiteningState) -> t
 
     greedy, peak, cut, *_, skipped, count, _, _ = leaves[tail : tail + len(_TAIL)]
     # The rate over its prior: the greedy one, or the floor that the highest greedy one had earned.
-    log_rate = max(float(greedy), min(float(peak), 0.0) + float(cut)) if count else _FIRST_LOG_RATE
+    log_rate = max(float(greedy), min(float(peak), 0.0) + float(cut))
     carried = {
         "count": count,
         "skipped_steps": skipped,
@@ -105,7 +104,8 @@ def _gradient_sizes(leaves: Sequence[PyTree], like: AutoState) -> dict[str, PyTr
     power = jnp.concatenate([own.mean(-1).ravel() for own in variances])
     # Axes of one length cannot be told apart here. A wrong guess only misplaces some of these first estimates.
     lines = np.resize(pool.on_lines(power), like.line_power.shape)
-    return {"power": power, "line_power": lines, "magnitude": jnp.sqrt(power), "whitened_power": 0 * power + _CAUTION}
+    cautious = jnp.full_like(power, _CAUTION)
+    return {"power": power, "line_power": lines, "magnitude": jnp.sqrt(power), "whitened_power": cautious}
 
 
 def _axes(shape: tuple[int, ...], stack: tuple[int, ...]) -> Axes:

@@ -44,7 +44,7 @@ def stam_auto(
 
     It whitens the gradient (`scale_by_whitening`), averages it (`nesterov_mean`), and gives each tensor a rate of its
     own, which follows how long its gradients persist. It skips a batch that is not finite, and takes back a step that
-    leaves the loss's domain. Given the loss, of any scale, sign and offset, it also shortens a step that promises far
+    leaves the loss's domain. Given the loss, of any sign and offset, it also shortens a step that promises far
     more than usual, by the truncated model of `model_based`. docs/stam-auto.md has the rule.
 
     Args:
