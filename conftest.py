@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 # The tests' programs are tiny and many, so compiling them well would take longer than running them badly.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+os.environ["KERAS_BACKEND"] = "jax"
 jax.config.update("jax_num_cpu_devices", 4)
 
 # Seeded and quick. Compilation makes a first example slow, so there is no deadline.
@@ -20,6 +21,16 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _strict_promotion(request):
+    """The optimizers change no dtype or rank implicitly. Models and tasks do, as users' own will, to add a bias."""
+    if request.node.get_closest_marker("lenient") or request.path.parent.name in ("bench", "models", "tasks"):
+        yield
+        return
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        yield
 
 
 @pytest.fixture

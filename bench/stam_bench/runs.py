@@ -30,6 +30,11 @@ def untuned(variant: str, optimizer: str) -> Run:
     return Run(variant, optimizer, 0, np.inf)
 
 
+def on_seeds(run: Run, seeds: int) -> list[Run]:
+    """The run's own seed, and those after it."""
+    return [run._replace(seed=run.seed + more) for more in range(seeds)]
+
+
 class Outcome(NamedTuple):
     scores: Mapping[str, float]
     curves: Mapping[str, np.ndarray]

@@ -9,8 +9,9 @@ import numpy as np
 import optax
 from jaxtyping import Array
 
+from stam._arrays import xla
+from stam._arrays.dtypes import widen
 from stam._auto.matrices import Layout
-from stam._precision import squared_magnitude, widen
 from stam._rules.whitening import limited, next_root, product
 
 Roots = tuple[Array | None, Array | None]
@@ -29,14 +30,15 @@ def first_roots(layout: Layout, longest: int, dtype: np.dtype) -> Roots:
 @jax.jit
 def line_powers(gradient: Array) -> tuple[Array, Array, Array]:
     """The mean square of each row, of each column, and of each matrix."""
-    rows = squared_magnitude(gradient).mean(-1)
-    # Written differently, since XLA would store the squares in full if two sums shared them.
-    return rows, -(-gradient * gradient.conj()).real.mean(-2), rows.mean(-1)
+    rows, columns = xla.row_and_column_squares(gradient)
+    return rows, columns, rows.mean(-1)
 
 
 class Previous(NamedTuple):
     whitened: Array
-    """An element stays zero for as long as it is zero here and in the gradient."""
+    """An element that is zero here stays so for as long as its gradient is."""
+    is_forgotten: Array
+    """If true, every element whose gradient is zero now counts as zero here."""
     is_replaced: Array
     """If false, it is returned in place of a new result, and the roots stay too."""
 
@@ -56,8 +58,8 @@ def whiten_leaf(
         whitened = jnp.moveaxis(strips, -3, -2).reshape(*stack, rows, -1)[..., :columns]
         right = _followed(right, strips.conj().mT, pace)
     result = layout.to_leaf(whitened)
-    if previous is not None:  # in the leaf's own shape, or XLA would not write it in place
-        is_new = previous.is_replaced & ((leaf != 0) | (previous.whitened != 0))
+    if previous is not None:  # in the leaf's own shape, so that it is written in place
+        is_new = previous.is_replaced & ((leaf != 0) | ((previous.whitened != 0) & ~previous.is_forgotten))
         result = jnp.where(is_new, result.astype(previous.whitened.dtype), previous.whitened)
     whitened = layout.to_matrices(result)
     if left is not None:

@@ -8,11 +8,11 @@ import optax
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
+from stam._arrays.arithmetic import quotient, squared_magnitude
 from stam._auto.first_look import FirstLook, first_look, inspect_weights
 from stam._auto.pool import Pool
 from stam._auto.state import AutoState
 from stam._auto.whitening import B2, Whitened
-from stam._precision import quotient, squared_magnitude
 from stam._rules import rate as rules
 from stam._rules.momentum import moving_average, warm_decay
 from stam._rules.rate import RECENT_DECAY, AutoRule, Clock

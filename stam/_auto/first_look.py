@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from stam._arrays import xla
 from stam._auto.pool import Pool
 from stam._rules import prior
 from stam._rules.rate import AutoRule
@@ -30,9 +31,10 @@ def first_look(pool: Pool, size: Array, active: Array, has_gradient: Array, look
     longer, shorter = pool.each(lambda layout: max(layout.sides)), pool.each(lambda layout: min(layout.sides))
     fan = jnp.where(is_matrix, prior.fan(longer, shorter, active), elements)
     # A frozen model has no vote on its adapters.
-    is_trained = prior.is_trained(looks, shorter >= _SMALLEST_PATCH, jnp.where(has_gradient, elements, 0))
+    can_tell = shorter >= _SMALLEST_PATCH
+    is_trained = prior.is_trained(looks, can_tell, jnp.where(has_gradient, elements, 0))
     return FirstLook(
-        *prior.scale_and_least_size(size, fan, is_matrix, is_trained),
+        *prior.scale_and_least_size(size, fan, is_matrix, is_trained & ~can_tell),
         fan=fan,
         reach_share=jnp.where(is_trained, rule.trained_reach, 1).astype(pool.dtype),
         log_rate=prior.first_log_rate(size, elements),
@@ -47,8 +49,7 @@ def inspect_weights(pool: Pool, weights: list[Array], wanted: Bool[Array, ""]) -
             by_shape[tuple(map(_patch_side, layout.sides))].append(position)
     owner, nothing = pool.repeat(range(len(weights))), jnp.zeros(pool.count, bool) & wanted
 
-    def look(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        trained = carry[1]
+    def look(trained: Array) -> Array:
         for shape, positions in by_shape.items():
             patches = jnp.concatenate(
                 [pool.everywhere(_patch(weights[at], shape)) for at in positions], dtype=pool.sample_dtype
@@ -56,10 +57,9 @@ def inspect_weights(pool: Pool, weights: list[Array], wanted: Bool[Array, ""]) -
             trained = trained.at[np.flatnonzero(np.isin(owner, positions))].set(
                 jax.lax.map(prior.looks_trained, patches)
             )
-        return jnp.zeros_like(wanted), trained
+        return trained
 
-    # A loop that runs once or not at all. Under `vmap`, a `cond` would look at every step.
-    return jax.lax.while_loop(lambda carry: carry[0], look, (wanted, nothing))[1] if by_shape else nothing
+    return xla.only_if(wanted, look, nothing) if by_shape else nothing
 
 
 def _patch_side(side: int) -> int:
@@ -69,8 +69,6 @@ def _patch_side(side: int) -> int:
 
 @jax.jit(static_argnums=1)
 def _patch(matrices: Array, shape: tuple[int, ...]) -> Array:
-    """Gathered, since XLA would cut a slice of a sharded matrix by passing whole rows between devices."""
     sides = zip(matrices.shape[-2:], shape, strict=True)
     rows, columns = ((side - own) // 2 + jnp.arange(own) for side, own in sides)
-    taken = matrices.at[..., rows[:, None], columns]
-    return taken.get(mode="promise_in_bounds", wrap_negative_indices=False).reshape(-1, *shape)
+    return xla.gather(matrices, rows[:, None], columns[None, :]).reshape(-1, *shape)

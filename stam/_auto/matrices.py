@@ -1,12 +1,11 @@
 """How a leaf is seen as a stack of matrices, and how their sides are cut into blocks."""
 
 import math
-from typing import NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from stam._stacking import Axes
+from stam._arrays.stacking import Stacking
 
 # A side's blocks may hold this multiple of their matrix or, if that is more, this many numbers.
 _SHARE, _ALLOWANCE = 3, 1024
@@ -16,34 +15,10 @@ _TABLE_ROWS, _TABLE_RATIO = 4096, 8
 _WIDEST_WINDOW = 16
 
 
-class Layout(NamedTuple):
+class Layout(Stacking):
     """A leaf as a stack of matrices. A vector is one column, and a kernel is cut between its inputs and outputs."""
 
-    shape: tuple[int, ...]
-    stacked: Axes
-
-    @property
-    def stack(self) -> tuple[int, ...]:
-        return tuple(self.shape[axis] for axis in self.stacked)
-
-    @property
-    def tensors(self) -> int:
-        """How many tensors the leaf holds."""
-        return math.prod(self.stack)
-
-    @property
-    def reduced(self) -> Axes:
-        return tuple(axis for axis in range(len(self.shape)) if axis not in self.stacked)
-
-    @property
-    def own(self) -> tuple[int, ...]:
-        """The shape of one tensor."""
-        return tuple(self.shape[axis] for axis in self.reduced)
-
-    @property
-    def size(self) -> int:
-        """Of one tensor."""
-        return math.prod(self.own)
+    __slots__ = ()
 
     @property
     def is_matrix(self) -> bool:

@@ -1,7 +1,6 @@
 """`stam_auto`: its arguments, its first state, and the way from a tree to the leaves that a step works on."""
 
 import math
-from collections.abc import Callable
 
 import equinox as eqx
 import jax
@@ -11,22 +10,26 @@ import optax
 from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, PyTree
 
-from stam import _arguments
+from stam._arrays import arguments
+from stam._arrays.dtypes import is_trainable, mixing_dtypes, widen, working_dtype
+from stam._arrays.leaves import with_gradients
+from stam._arrays.options import mask_per_leaf
+from stam._arrays.stacking import stacked_axes_per_leaf
 from stam._auto.pool import Pool
 from stam._auto.state import AutoState
 from stam._auto.step import Setting, take_step
 from stam._auto.whitening import LONGEST_SIDE, first_whitening
-from stam._auto.whole import on_whole_tensors
-from stam._loss import checked_loss
-from stam._momentum import gradients_and_momenta, zero_momentum
-from stam._precision import in_working_precision, is_trainable, widen, working_dtype
+from stam._auto.whole import Init, Update, on_whole_tensors
 from stam._rules.rate import AutoRule
-from stam._stacking import mask_per_tensor, stacked_axes_per_tensor
-from stam._tensors import AxisName, Tensors
+from stam._shared.loss import checked_loss
+from stam._shared.momentum import zero_momentum
+from stam._shared.rate import current
+from stam._shared.recipe import with_recipe
 
 _B1 = 0.85
 
 
+@with_recipe
 def stam_auto(
     learning_rate: optax.ScalarOrSchedule | int | None = None,
     *,
@@ -37,7 +40,7 @@ def stam_auto(
     b1: ArrayLike | None = None,
     mu_dtype: DTypeLike | None = None,
     stacked_axes: PyTree = None,
-    axis_name: AxisName = None,
+    axis_name: PyTree = None,
     rule: AutoRule | None = None,
 ) -> optax.GradientTransformationExtraArgs:
     """An optimizer that needs no tuning. Call `update(grads, state, params)`, with `value=loss` if you have it.
@@ -55,7 +58,7 @@ def stam_auto(
         mask: Which leaves `weight_decay` applies to, as for `stam`.
         light: Whiten only by rows and columns, which is several times faster and needs less memory than AdamW.
         b1: The momentum's β₁, in [0, 1): by default 0.85.
-        mu_dtype: The dtype that the momentum is stored in; by default the parameters'.
+        mu_dtype: The dtype that the momentum is stored in, as for `stam`.
         stacked_axes: Axes that index separate tensors, as for `stam`.
         axis_name: Under `shard_map` with split parameters, their `PartitionSpec`s, or a prefix of that tree.
             A name or a tuple of names stands for the spec with those entries.
@@ -74,48 +77,42 @@ def stam_auto(
         [50. -3.]
     """
     _refuse_a_length(learning_rate, total_steps)
-    ceiling = _arguments.ceiling("learning_rate", math.inf if learning_rate is None else learning_rate)
-    total_steps = None if total_steps is None else _arguments.period("total_steps", total_steps)
-    decay = _arguments.non_negative_or_schedule("weight_decay", weight_decay)
-    beta = _arguments.decay("b1", _B1 if b1 is None else b1)
-    light, rule = _arguments.switch("light", light), _checked_rule(AutoRule() if rule is None else rule)
+    ceiling = arguments.ceiling("learning_rate", math.inf if learning_rate is None else learning_rate)
+    length = None if total_steps is None else arguments.period("total_steps", total_steps)
+    decay = arguments.non_negative_or_schedule("weight_decay", weight_decay)
+    beta = arguments.decay("b1", _B1 if b1 is None else b1)
+    light, rule = arguments.switch("light", light), _checked_rule(AutoRule() if rule is None else rule)
 
     def init(params: PyTree) -> PyTree:
-        pool = Pool(params, stacked_axes_per_tensor(stacked_axes, params))
+        pool = Pool(params, stacked_axes_per_leaf(stacked_axes, params))
         return _first_state(pool, params, light, beta, mu_dtype)
 
-    def update(updates: PyTree, state: PyTree, params: PyTree = None, *, value: Array | None = None) -> PyTree:
-        stacked = stacked_axes_per_tensor(stacked_axes, state.mu)
-        pool, tensors = Pool(state.whitened, stacked), Tensors(state.mu, stacked)
-        if not pool.layouts:
-            return updates, state
+    def update(updates: PyTree, state: PyTree, params: PyTree, value: Array | None) -> tuple[PyTree, PyTree]:
+        pool = Pool(state.whitened, stacked_axes_per_leaf(stacked_axes, state.mu))
+        if not pool.arrays:
+            return pool.as_updates([], updates, params), state
 
-        gradients, momenta = gradients_and_momenta(tensors, updates, state.mu)
-        gradients = list(map(widen, gradients))
+        gradients = list(map(widen, pool.gradients(updates)))
         # A leaf with no gradient is passed over, so it has no weights here either.
-        weights = [0 * g if w is None else w for g, w in zip(gradients, tensors.take(params), strict=True)]
-        decays = jnp.asarray(pool.repeat(mask_per_tensor(mask, state.mu)), pool.dtype) * _now(decay, state.count)
-        steps, new = take_step(
-            pool,
-            gradients,
-            weights,
-            state._replace(mu=momenta, whitened=tensors.take(state.whitened)),
-            None if value is None else jax.lax.stop_gradient(value),
-            Setting(total_steps, _now(ceiling, state.count), decays, beta, rule),
+        weights = [0 * g if w is None else widen(w) for g, w in zip(gradients, pool.take(params), strict=True)]
+        highest, decayed = (
+            jnp.asarray(current(name, own, state.count), pool.dtype)
+            for name, own in (("learning_rate", ceiling), ("weight_decay", decay))
         )
-        return tensors.put(steps, updates), new._replace(
-            mu=tensors.put(new.mu, state.mu), whitened=tensors.put(new.whitened, state.whitened)
+        setting = Setting(
+            length, highest, jnp.where(pool.repeat(mask_per_leaf(mask, state.mu)), decayed, 0), beta, rule
+        )
+        listed = state._replace(mu=pool.take(state.mu), whitened=pool.arrays)
+        with mixing_dtypes((updates, state.mu)):
+            steps, new = take_step(pool, gradients, weights, listed, jax.lax.stop_gradient(value), setting)
+        return pool.as_updates(steps, updates, params), new._replace(
+            mu=pool.put(new.mu, state.mu), whitened=pool.put(new.whitened, state.whitened)
         )
 
-    inner = optax.GradientTransformationExtraArgs(init, update)
-    return _checked_and_compiled(in_working_precision(on_whole_tensors(inner, axis_name, _map_buffers)))
+    return _checked_and_compiled(*on_whole_tensors(init, update, axis_name))
 
 
-def _now(value: optax.ScalarOrSchedule, count: Array) -> PyTree:
-    return value(count) if callable(value) else value
-
-
-def _refuse_a_length(learning_rate: PyTree, total_steps: ArrayLike | None) -> None:
+def _refuse_a_length(learning_rate: object, total_steps: ArrayLike | None) -> None:
     if total_steps is None and isinstance(learning_rate, int | np.integer) and learning_rate > 1:
         raise ValueError(
             f"The first argument of stam_auto is a ceiling on the rate, but {learning_rate} looks like the length of "
@@ -123,16 +120,16 @@ def _refuse_a_length(learning_rate: PyTree, total_steps: ArrayLike | None) -> No
         )
 
 
-def _checked_rule(rule: PyTree) -> AutoRule:
+def _checked_rule(rule: object) -> AutoRule:
     if not isinstance(rule, AutoRule):
         raise TypeError(f"rule must be a stam.AutoRule, got {rule!r}.")
     may_be_zero = ("settle_gain", "search_gain", "hold", "fitted_decay")
-    checks = {name: _arguments.non_negative if name in may_be_zero else _arguments.positive for name in rule._fields}
-    return AutoRule(*(check(f"rule.{name}", getattr(rule, name)) for name, check in checks.items()))
+    checks = {name: arguments.non_negative if name in may_be_zero else arguments.positive for name in rule._fields}
+    return AutoRule._make(check(f"rule.{name}", getattr(rule, name)) for name, check in checks.items())
 
 
 def _first_state(pool: Pool, params: PyTree, light: bool, b1: ArrayLike, mu_dtype: DTypeLike | None) -> AutoState:
-    def latest(leaf: PyTree) -> Array:
+    def latest(leaf: ArrayLike | jax.ShapeDtypeStruct) -> Array:
         dtype = working_dtype(leaf) if is_trainable(leaf) else jnp.result_type(leaf)
         return jnp.zeros_like(leaf, jnp.bfloat16 if light and dtype == jnp.float32 else dtype)
 
@@ -142,6 +139,7 @@ def _first_state(pool: Pool, params: PyTree, light: bool, b1: ArrayLike, mu_dtyp
         "beta1": jnp.full((), b1, pool.dtype).copy(),
         "beta1_product": jnp.ones((), pool.dtype),
         "step_scale": jnp.ones((), pool.dtype),
+        "stacks": {str(place): jnp.zeros(own.stack, bool) for place, own in enumerate(pool.layouts) if own.stacked},
         "extra": {},
     }
     special |= {name: jnp.zeros((), jnp.int32) for name in ("count", "skipped_steps", "reverted_steps", "failures")}
@@ -151,21 +149,20 @@ def _first_state(pool: Pool, params: PyTree, light: bool, b1: ArrayLike, mu_dtyp
     return AutoState._make((special | per_tensor)[name] for name in AutoState._fields)
 
 
-def _map_buffers(function: Callable[[PyTree], PyTree], state: PyTree) -> PyTree:
-    return state._replace(mu=function(state.mu), whitened=function(state.whitened))
-
-
-def _checked_and_compiled(inner: optax.GradientTransformationExtraArgs) -> optax.GradientTransformationExtraArgs:
+def _checked_and_compiled(init: Init, step: Update) -> optax.GradientTransformationExtraArgs:
     # Compiled as a whole, so that a caller without `jit` pays one dispatch rather than dozens per leaf.
-    compiled = eqx.filter_jit(inner.update)
+    compiled = eqx.filter_jit(step)
 
-    def update(updates: PyTree, state: PyTree, params: PyTree = None, *, value: PyTree = None, **_: object) -> PyTree:
+    def update(
+        updates: PyTree, state: PyTree, params: PyTree = None, *, value: object = None, **_: object
+    ) -> tuple[PyTree, PyTree]:
         if params is None:
             raise ValueError(
                 "stam_auto sizes its steps by the weights, so it needs params, got None: "
                 "call update(grads, state, params)."
             )
-        state = _arguments.own_state(state, AutoState)
-        return compiled(updates, state, params, value=None if value is None else checked_loss(value, state.mean_loss))
+        state = arguments.own_state(state, AutoState)
+        loss = None if value is None else checked_loss(value, state.mean_loss)
+        return compiled(updates, state, with_gradients(params, updates), loss)
 
-    return optax.GradientTransformationExtraArgs(inner.init, update)
+    return optax.GradientTransformationExtraArgs(init, update)

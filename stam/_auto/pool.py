@@ -10,22 +10,25 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, PyTree
 
+from stam._arrays import xla
+from stam._arrays.dtypes import real_dtype, working_dtype
+from stam._arrays.leaves import Leaves
+from stam._arrays.stacking import Axes
 from stam._auto.matrices import Layout
-from stam._precision import is_trainable, real_dtype, working_dtype
-from stam._stacking import Axes
 
 _SAMPLE = 256
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
-class Pool:
+class Pool(Leaves):
     """The tensors of a tree in order: those of its first trainable leaf, then those of the next.
 
     A *line* is a row or a column of a tensor's matrix.
     """
 
     def __init__(self, tree: PyTree, stacked: Sequence[Axes]) -> None:
-        leaves = list(filter(is_trainable, jax.tree.leaves(tree)))
+        super().__init__(tree)
+        leaves = self.arrays
         self.layouts = list(map(Layout, map(np.shape, leaves), stacked))
         self.leaf_dtypes = list(map(working_dtype, leaves))
         self.dtype, self.sample_dtype = real_dtype(leaves), working_dtype(leaves)
@@ -48,7 +51,7 @@ class Pool:
         return np.repeat(np.array(per_leaf), np.diff(self._starts))
 
     def everywhere(self, part: Array) -> Array:
-        """Whole on every device. XLA would join parts that are split by passing slivers between all the devices."""
+        """Whole on every device. To join parts that are split would pass slivers between all the devices."""
         if not self._meshes:
             return part
         return jax.lax.with_sharding_constraint(part, NamedSharding(self._meshes[0], PartitionSpec()))
@@ -104,6 +107,6 @@ class Pool:
 def _sample(matrices: Array, length: int) -> Array:
     size, index = math.prod(matrices.shape[-2:]), np.arange(length)
     # One from each stretch, at offsets that never repeat, so that no row or column is favoured.
-    places = ((index + index * _GOLDEN % 1 * (size > length)) * (size / length)).astype(np.int64)
-    taken = matrices.at[(..., *np.unravel_index(places, matrices.shape[-2:]))]
-    return taken.get(mode="promise_in_bounds", wrap_negative_indices=False).reshape(-1, length)
+    offsets = index * _GOLDEN % 1 if size > length else 0
+    places = ((index + offsets) * (size / length)).astype(np.int64)
+    return xla.gather(matrices, *np.unravel_index(places, matrices.shape[-2:])).reshape(-1, length)

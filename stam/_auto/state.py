@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from jaxtyping import Array, Float, Inexact, Int, PyTree
+from jaxtyping import Array, Bool, Float, Inexact, Int, PyTree
 
 from stam._auto.blocks import Roots
 
@@ -28,11 +28,15 @@ class AutoState(NamedTuple):
     whitened: PyTree
     """The latest whitened gradient before its gain, like the parameters. It lets a step be taken back."""
     observed: Int[Array, ""]
-    """This field and the next four are those of `ScaleByWhiteningState`."""
+    """How many gradients the whitening has seen."""
     power: Float[Array, " tensors"]
+    """The average of each gradient's mean square."""
     line_power: Float[Array, " lines"]
+    """The same for each leaf's rows, and then its columns."""
     roots: tuple[Roots, ...] | Array
+    """For each trainable leaf, the roots of its rows' and its columns' blocks, or `None` for a side without any."""
     whitened_power: Float[Array, " tensors"]
+    """The average of each whitened gradient's mean square, before its gain."""
     magnitude: Float[Array, " tensors"]
     """The average of each gradient's root mean square."""
     recent: Inexact[Array, "tensors sample"]
@@ -54,18 +58,26 @@ class AutoState(NamedTuple):
     log_rate: Float[Array, " tensors"]
     """The logarithm of each rate over its prior."""
     beta1: Float[Array, ""]
+    """The latest β₁."""
     beta1_product: Float[Array, ""]
+    """The product of every β₁ so far."""
     gain: Float[Array, " tensors"]
-    """This field and the next three describe the latest step that was taken."""
+    """What brought `whitened` to a mean square of about 1."""
     rate: Float[Array, " tensors"]
+    """The rate of the latest step that was taken."""
     restraint: Float[Array, " tensors"]
     """The rule's own decay, for each unit of rate."""
     weight_decay: Float[Array, " tensors"]
+    """The user's decay in that step."""
     step_scale: Float[Array, ""]
     """The factor c by which the model of the loss scaled the latest update; 0 if it was skipped."""
     stability_index: Float[Array, ""]
+    """The latest δ; 0 while no loss has been given."""
     mean_loss: Float[Array, ""]
+    """The average of the recent losses."""
     mean_slope: Float[Array, " tensors"]
     """The average of the decrease that a step promises for each unit of rate; 0 while no loss has been given."""
+    stacks: dict[str, Bool[Array, "*stack"]]
+    """For each stacked leaf, under its position, an array like its stacked axes. Only the shape is read."""
     extra: dict[str, Array]
     """Empty. A later format may add arrays here without moving any other."""

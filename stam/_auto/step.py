@@ -8,17 +8,18 @@ import optax
 from jax.typing import ArrayLike
 from jaxtyping import Array, PyTree
 
+from stam._arrays.arithmetic import square_ceiling
+from stam._arrays.dtypes import widen
 from stam._auto.blocks import inner_products
 from stam._auto.control import control
 from stam._auto.pool import Pool
 from stam._auto.state import AutoState
 from stam._auto.whitening import B2, ScaleByWhiteningState, Whitened, whiten
-from stam._loss import count_skipped
-from stam._loss_models import stability_index, step_scale
-from stam._momentum import fold_in
-from stam._precision import square_ceiling, widen
+from stam._rules.loss_models import stability_index, step_scale
 from stam._rules.momentum import moving_average, nesterov_mean, warm_decay
 from stam._rules.rate import AutoRule, Clock
+from stam._shared.loss import count_skipped
+from stam._shared.momentum import fold_in
 
 _AVERAGED = 0.55  # the momentum's share of the direction; the latest gradient has the rest
 _LOSS_DECAY = 0.9
@@ -90,7 +91,7 @@ def _advanced(pool: Pool, state: AutoState, weights: list[Array], whitened: Whit
 
 @jax.jit
 def _momentum(stored: Array, whitened: Array, gain: Array, beta: Array) -> Array:
-    return fold_in(stored, gain * widen(whitened), beta.astype(gain.dtype))[1].astype(stored.dtype)
+    return fold_in(stored, gain * widen(whitened), beta.astype(gain.dtype))[1]
 
 
 @jax.jit
@@ -106,8 +107,8 @@ def _step(
 ) -> Array:
     momentum, averaged = widen(momentum), jnp.asarray(_AVERAGED, gain.dtype)
     direction = nesterov_mean(momentum, gain * widen(whitened), averaged, product.astype(gain.dtype))
-    # The rule's own decay spares an element that has never had a gradient.
-    return -rate * (direction + jnp.where(momentum != 0, restraint + weight_decay, weight_decay) * weights)
+    # The rule's own decay spares an element that is frozen.
+    return -rate * (direction + jnp.where(whitened != 0, restraint + weight_decay, weight_decay) * weights)
 
 
 def _after_failure(old: AutoState) -> tuple[AutoState, Array]:
@@ -139,9 +140,9 @@ def _truncated(state: AutoState, slopes: Array, loss: Array, surprise: ArrayLike
     Only differences of the loss are used, so its sign and offset do not matter, and no value of it stalls training.
     """
     decrease, usual = (jax.lax.stop_gradient(state.rate * own).sum() for own in (slopes, state.mean_slope))
-    endless = square_ceiling(loss.dtype)
-    room = jnp.where(usual > 0, jnp.minimum(surprise * usual, endless), endless)
-    scale = step_scale("truncated", decrease, room + jnp.clip(loss - state.mean_loss, 0, endless))
+    unbounded = square_ceiling(loss.dtype)
+    room = jnp.where(usual > 0, jnp.minimum(surprise * usual, unbounded), unbounded)
+    scale = step_scale("truncated", decrease, room + jnp.clip(loss - state.mean_loss, 0, unbounded))
     decay = jnp.where(usual > 0, warm_decay(_LOSS_DECAY, state.observed.astype(loss.dtype)), 0)
     # One spike must not raise the limit for the steps that follow it.
     counted = jnp.abs(slopes) * step_scale("truncated", jnp.abs(decrease) / 10, room)

@@ -10,23 +10,26 @@ import optax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from stam import _arguments
+from stam._arrays import arguments, xla
+from stam._arrays.dtypes import mixing_dtypes, widen
+from stam._arrays.leaves import with_gradients
+from stam._arrays.stacking import Axes, stacked_axes_per_leaf
 from stam._auto.blocks import Previous, Roots, first_roots, line_powers, whiten_leaf
 from stam._auto.pool import Pool
-from stam._precision import in_working_precision, is_trainable
 from stam._rules.momentum import moving_average, warm_decay
 from stam._rules.whitening import gain, line_factor, pace, spike_factor
-from stam._stacking import Axes, stacked_axes_per_tensor
 
 FORMAT = 2
 B2, LONGEST_SIDE = 0.99, 64
 _WORTH_A_TURN = 4096
+_FORGETTING_PERIOD = 32  # steps within which an element that is frozen comes to rest
 
 
 class ScaleByWhiteningState(NamedTuple):
     """State of `scale_by_whitening`. Its layout is a stored format: see docs/checkpoints.md."""
 
     format: Int[Array, ""]
+    """The number of this layout, which `upgrade_state` reads."""
     observed: Int[Array, ""]
     """How many gradients the statistics have seen."""
     power: Float[Array, " tensors"]
@@ -34,6 +37,7 @@ class ScaleByWhiteningState(NamedTuple):
     line_power: Float[Array, " lines"]
     """The same for each row and each column."""
     roots: tuple[Roots, ...] | Array
+    """For each trainable leaf, the roots of its rows' and its columns' blocks, or `None` for a side without any."""
     whitened_power: Float[Array, " tensors"]
     """The average of each whitened gradient's mean square, before its gain."""
 
@@ -76,23 +80,17 @@ def scale_by_whitening(
         >>> print(whitening.update(gradient, whitening.init(gradient))[0].round(1))
         [ 1. -1.]
     """
-    b2, longest_side = _arguments.decay("b2", b2), _arguments.static_size("longest_side", longest_side)
+    decay, longest_side = arguments.decay("b2", b2), arguments.static_size("longest_side", longest_side)
 
     def init(params: PyTree) -> PyTree:
-        return first_whitening(Pool(params, stacked_axes_per_tensor(stacked_axes, params)), longest_side)
+        return first_whitening(Pool(params, stacked_axes_per_leaf(stacked_axes, params)), longest_side)
 
-    def update(updates: PyTree, state: PyTree, params: PyTree = None) -> tuple[PyTree, PyTree]:
-        state = _arguments.own_state(state, ScaleByWhiteningState)
-        leaves, structure = jax.tree.flatten(updates)
-        like = updates if params is None else params
-        positions = [index for index, leaf in enumerate(structure.flatten_up_to(like)) if is_trainable(leaf)]
-        stacked = stacked_axes_per_tensor(stacked_axes, like)
-        whitened, state = _whiten_leaves([leaves[index] for index in positions], state, b2, stacked)
-        for index, leaf in zip(positions, whitened, strict=True):
-            leaves[index] = leaf
-        return structure.unflatten(leaves), state
+    def update(updates: PyTree, state: PyTree, params: PyTree = None, **_: object) -> tuple[PyTree, PyTree]:
+        like = updates if params is None else with_gradients(params, updates)
+        state = arguments.own_state(state, ScaleByWhiteningState)
+        return _whiten_tree(updates, state, like, decay, stacked_axes_per_leaf(stacked_axes, like))
 
-    return in_working_precision(optax.GradientTransformation(init, update))
+    return optax.GradientTransformationExtraArgs(init, update)
 
 
 def first_whitening(pool: Pool, longest_side: int) -> ScaleByWhiteningState:
@@ -119,7 +117,7 @@ def whiten(
 ) -> tuple[Whitened, ScaleByWhiteningState]:
     """One step of whitening, for the trainable leaves.
 
-    Given the `latest` results, an element stays zero for as long as its gradient has been. They and the roots are also
+    Given the `latest` results, an element whose gradient has long been zero is zero too. They and the roots are also
     kept as they are if a gradient or the `loss` is not finite.
     """
     _check_shapes(pool, state)
@@ -136,7 +134,8 @@ def whiten(
     active = jnp.where(mean_square > 0, (pool.sample(pool.matrices(gradients)) != 0).mean(-1, dtype=pool.dtype), 1)
     paces = pool.split(pace(observed.astype(pool.dtype), active))
     is_finite = jnp.isfinite(mean_square).all() & (True if loss is None else jnp.isfinite(loss))
-    previous = [None] * len(gradients) if latest is None else [Previous(own, is_finite) for own in latest]
+    forgets = observed % _FORGETTING_PERIOD == 0
+    previous = [None] * len(gradients) if latest is None else [Previous(own, forgets, is_finite) for own in latest]
     leaves, roots, squares, overlaps = zip(
         *_in_turn(pool, gradients, factors, state.roots, paces, previous), strict=True
     )
@@ -157,30 +156,30 @@ def _in_turn(
     paces: list[Array],
     previous: Sequence[Previous | None],
 ) -> Iterator[tuple[Array, Roots, Array, Array]]:
-    """Each large leaf adds a zero that comes from the one before, or XLA would start them all in 3× the memory."""
-    zero = jnp.zeros((), jnp.float32)
+    """Each large leaf waits for the one before, which saves two thirds of the memory."""
+    token = xla.token_of([])
     for layout, gradient, (of_rows, of_columns), own, *rest in zip(
         pool.layouts, gradients, factors, roots, paces, previous, strict=True
     ):
         waits = gradient.size >= _WORTH_A_TURN
         if waits:
-            of_rows, own = jax.tree.map(lambda array, zero=zero: array + zero, (of_rows, own))
+            of_rows, own = xla.after(token, (of_rows, own))
         result = whiten_leaf(layout, gradient, of_rows, of_columns, own, *rest)
         if waits:
-            ends = [result[2].ravel()[0], *(jnp.sum(root).real for root in jax.tree.leaves(result[1][1]))]
-            zero = 0 * sum(ends, jnp.zeros_like(zero)).astype(zero.dtype)
+            token = xla.token_of([result[2].ravel()[0], *jax.tree.leaves(result[1][1])])
         yield result
 
 
 @eqx.filter_jit
-def _whiten_leaves(
-    leaves: list[Array], state: ScaleByWhiteningState, b2: ArrayLike, stacked: tuple[Axes, ...]
-) -> tuple[list[Array], ScaleByWhiteningState]:
-    if not leaves:
-        return [], state
-    pool = Pool(leaves, stacked)
-    whitened, state = whiten(pool, leaves, state, b2)
-    return [own * gain for own, gain in zip(whitened.leaves, pool.split_as_leaves(whitened.gain), strict=True)], state
+def _whiten_tree(
+    updates: PyTree, state: ScaleByWhiteningState, like: PyTree, b2: ArrayLike, stacked: tuple[Axes, ...]
+) -> tuple[PyTree, ScaleByWhiteningState]:
+    pool, steps = Pool(like, stacked), []
+    if pool.arrays:
+        with mixing_dtypes(like):
+            whitened, state = whiten(pool, list(map(widen, pool.gradients(updates))), state, b2)
+            steps = list(map(jnp.multiply, whitened.leaves, pool.split_as_leaves(whitened.gain)))
+    return pool.as_updates(steps, updates, like), state
 
 
 def _check_shapes(pool: Pool, state: ScaleByWhiteningState) -> None:

@@ -1,52 +1,42 @@
 """Running a rule that needs whole tensors on parameters that are spread over devices."""
 
+import functools
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import cast
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax.sharding import PartitionSpec
 from jaxtyping import Array, PyTree
 
-from stam._inner_product import is_tracked
-from stam._precision import is_trainable
-from stam._stacking import axis_names_per_tensor
-from stam._tensors import AxisName, named_axes, varying_axes
+from stam._arrays.devices import axis_name_per_leaf, in_order, is_tracked, named_axes, varying_axes
+from stam._arrays.leaves import Leaves
+from stam._auto.state import AutoState
 
+Init = Callable[..., PyTree]
+Update = Callable[[PyTree, PyTree, PyTree, Array | None], tuple[PyTree, PyTree]]
+"""From the gradients, the state, the parameters and the loss."""
 Split = list[tuple[int, tuple[Hashable, ...]]]
 """The dimensions of a leaf that are split, each with the mapped axes that split it."""
 
 
-def on_whole_tensors(
-    inner: optax.GradientTransformationExtraArgs,
-    axis_name: AxisName,
-    map_buffers: Callable[[Callable[[PyTree], PyTree], PyTree], PyTree],
-) -> optax.GradientTransformationExtraArgs:
+def on_whole_tensors(inner_init: Init, inner_update: Update, axis_name: PyTree) -> tuple[Init, Update]:
     """Under `jit`, XLA exchanges what is needed. Under `shard_map`, each tensor is put together for the step.
 
-    `map_buffers(function, state)` applies a function to the part of the state that is like the parameters. That
-    part stays sharded, and the rest is the same on every device.
+    The part of the state that is like the parameters stays sharded, and the rest is the same on every device.
     """
 
     def init(params: PyTree) -> PyTree:
-        splits = _splits(params, axis_name, None) if axis_name is not None and _is_mapped(axis_name) else []
-        return map_buffers(lambda tree: _each(_part, tree, splits), inner.init(_each(_whole, params, splits)))
+        is_split = axis_name is not None and _is_mapped(axis_name)
+        whole, part = _converters(params, _splits(params, axis_name, None) if is_split else [])
+        return _map_buffers(part, inner_init(whole(params)))
 
-    def update(
-        updates: PyTree, state: PyTree, params: PyTree = None, *, value: Any = None, **_: Any
-    ) -> tuple[PyTree, PyTree]:
-        splits = _splits(params, axis_name, jax.tree.leaves(state)[0])
+    def update(updates: PyTree, state: PyTree, params: PyTree, value: Array | None) -> tuple[PyTree, PyTree]:
+        whole, part = _converters(params, _splits(params, axis_name, state.format))
 
-        def whole(tree: PyTree) -> PyTree:
-            return _each(_whole, tree, splits, params)
-
-        def part(tree: PyTree) -> PyTree:
-            return _each(_part, tree, splits, params)
-
-        def step(updates: PyTree, state: PyTree, params: PyTree, value: Any) -> tuple[PyTree, PyTree]:
-            steps, state = inner.update(whole(updates), map_buffers(whole, state), whole(params), value=value)
-            return part(steps), map_buffers(part, state)
+        def step(updates: PyTree, state: PyTree, params: PyTree, value: Array | None) -> tuple[PyTree, PyTree]:
+            steps, state = inner_update(whole(updates), _map_buffers(whole, state), whole(params), value)
+            return part(steps), _map_buffers(part, state)
 
         shardings = jax.tree.map(lambda leaf: jax.typeof(leaf).sharding, (updates, state))
         if explicit := {axis for sharding in jax.tree.leaves(shardings) for axis in sharding.mesh.explicit_axes}:
@@ -54,18 +44,22 @@ def on_whole_tensors(
             specs = jax.tree.map(lambda sharding: sharding.spec, shardings)
             mesh = next(sharding.mesh for sharding in jax.tree.leaves(shardings) if sharding.mesh.explicit_axes)
             with jax.sharding.use_abstract_mesh(mesh):
-                automatic: Any = jax.sharding.auto_axes(step, axes=tuple(explicit), out_sharding=specs)
+                automatic = cast(Update, jax.sharding.auto_axes(step, axes=tuple(explicit), out_sharding=specs))
                 return automatic(updates, state, params, value)
         return step(updates, state, params, value)
 
-    return optax.GradientTransformationExtraArgs(init, update)
+    return init, update
 
 
-def _entries(choice: Any) -> tuple[Any, ...]:
+def _map_buffers(function: Callable[[PyTree], PyTree], state: AutoState) -> AutoState:
+    return state._replace(mu=function(state.mu), whitened=function(state.whitened))
+
+
+def _entries(choice: PyTree) -> tuple[PyTree, ...]:
     return tuple(choice) if isinstance(choice, tuple | list | PartitionSpec) else (choice,)
 
 
-def _is_mapped(axis_name: AxisName) -> bool:
+def _is_mapped(axis_name: PyTree) -> bool:
     try:
         for choice in jax.tree.leaves(axis_name):
             jax.lax.axis_size(tuple(named_axes(_entries(choice))))
@@ -74,19 +68,17 @@ def _is_mapped(axis_name: AxisName) -> bool:
     return True
 
 
-def _splits(params: PyTree, axis_name: AxisName, scalar: Any) -> list[Split]:
+def _splits(params: PyTree, axis_name: PyTree, scalar: Array | None) -> list[Split]:
     """For each trainable leaf. Where the state's `scalar` differs between devices too, each has its own model."""
     own = frozenset() if scalar is None else varying_axes(scalar)
     splits = []
-    for leaf, choice in zip(
-        filter(is_trainable, jax.tree.leaves(params)), axis_names_per_tensor(axis_name, params), strict=True
-    ):
+    for leaf, choice in zip(Leaves(params).arrays, axis_name_per_leaf(axis_name, params), strict=True):
         varying = varying_axes(leaf)
         named = [
             tuple(name for name in jax.tree.leaves(entry) if name in varying or not is_tracked(name))
             for entry in _entries(choice)
         ]
-        missing = sorted(varying - own - named_axes(named), key=str)
+        missing = list(in_order(varying - own - named_axes(named)))
         if missing or any(named[jnp.ndim(leaf) :]):
             raise ValueError(
                 f"A parameter of shape {jnp.shape(leaf)} is split over devices, and axis_name={choice!r} does not "
@@ -97,16 +89,17 @@ def _splits(params: PyTree, axis_name: AxisName, scalar: Any) -> list[Split]:
     return splits
 
 
-def _each(function: Callable[[Array, Split], Array], tree: PyTree, splits: list[Split], like: PyTree = None) -> PyTree:
-    if not any(splits):
-        return tree
-    remaining = iter(splits)
+def _converters(params: PyTree, splits: list[Split]) -> list[Callable[[PyTree], PyTree]]:
+    """From this device's part of a tree like the parameters to the whole, and back."""
+    leaves = Leaves(params)
 
-    def apply(reference: Any, leaf: Any) -> Any:
-        split = next(remaining) if is_trainable(reference) else []
-        return leaf if leaf is None else function(leaf, split)
+    def convert(function: Callable[[Array, Split], Array], tree: PyTree) -> PyTree:
+        if not any(splits):
+            return tree
+        pairs = zip(leaves.take(tree), splits, strict=True)
+        return leaves.put([None if leaf is None else function(leaf, split) for leaf, split in pairs], tree)
 
-    return jax.tree.map(apply, tree if like is None else like, tree)
+    return [functools.partial(convert, function) for function in (_whole, _part)]
 
 
 def _whole(leaf: Array, split: Split) -> Array:

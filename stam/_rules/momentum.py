@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Inexact, ScalarLike
 
-from stam._precision import squared_magnitude
+from stam._arrays.arithmetic import squared_magnitude
 
 # The ε of Eq. 5. It is not the optimizers' `eps`, which guards the step's denominator.
 RATIO_EPS = 1e-8
@@ -21,6 +21,11 @@ def moving_average(
 def warm_decay(decay: ScalarLike, count: ScalarLike) -> Float[Array, ""]:
     """The decay for sample number `count` of an average that needs no correction: it starts as a plain mean."""
     return jnp.minimum(decay, 1 - 1 / count)
+
+
+def bias_correction(decay: ScalarLike, count: Float[Array, ""]) -> Float[Array, ""]:
+    """1 − decayᵗ: the total weight of t samples in an average that began at zero."""
+    return 1 - jnp.asarray(decay, count.dtype) ** count
 
 
 def residual(gradient: Inexact[Array, "*shape"], momentum: Inexact[Array, "*shape"]) -> Inexact[Array, "*shape"]:

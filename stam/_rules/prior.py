@@ -5,7 +5,7 @@ import math
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Inexact
 
-from stam._precision import quotient, squared_magnitude
+from stam._arrays.arithmetic import quotient, squared_magnitude
 from stam._rules.rate import Flags, Numbers
 
 _USUAL_START = 2.0  # over √fan
@@ -19,16 +19,18 @@ def fan(longer: Numbers, shorter: Numbers, active: Numbers) -> Numbers:
     return longer**active * shorter ** (1 - active)
 
 
-def scale_and_least_size(size: Numbers, fan: Numbers, is_matrix: Flags, is_trained: Flags) -> tuple[Numbers, Numbers]:
+def scale_and_least_size(
+    size: Numbers, fan: Numbers, is_matrix: Flags, is_thin_and_trained: Flags
+) -> tuple[Numbers, Numbers]:
     """A tensor's unit of length, and the least size that its steps are limited by.
 
-    A fresh matrix, or anything that starts at zero, gets at least 2/√fan, and a trained tensor at most that. Other
-    vectors and scalars come in units of their own. They approach zero only by degrees, since it is often the edge of
-    their domain.
+    A matrix, or anything that starts at zero, gets at least 2/√fan. A trained matrix of a few rows gets at most
+    that, since it is usually added to everything. Other vectors and scalars come in units of their own. They approach
+    zero only by degrees, since it is often the edge of their domain.
     """
     usual, has_own_unit = _USUAL_START / jnp.sqrt(fan), ~is_matrix & (size > 0)
     fresh = jnp.where(has_own_unit, size, jnp.maximum(size, usual))
-    scale = jnp.where(is_trained & (size > 0), jnp.minimum(size, usual), fresh)
+    scale = jnp.where(is_matrix & is_thin_and_trained & (size > 0), jnp.minimum(size, usual), fresh)
     return scale, jnp.where(has_own_unit, _NEAR_ZERO * scale, scale)
 
 
@@ -48,4 +50,4 @@ def looks_trained(weights: Inexact[Array, "*stack m n"]) -> Bool[Array, "*stack"
 
 def is_trained(looks_trained: Flags, can_tell: Flags, votes: Numbers) -> Flags:
     """Vectors and thin matrices show nothing, so they count as trained if most of the others' `votes` say so."""
-    return jnp.where(can_tell, looks_trained, (votes * looks_trained).sum() > (votes * can_tell).sum() / 2)
+    return jnp.where(can_tell, looks_trained, votes.sum(where=looks_trained) > votes.sum(where=can_tell) / 2)

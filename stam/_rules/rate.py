@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
-from stam._precision import quotient
+from stam._arrays.arithmetic import quotient
 
 Numbers = Float[Array, "*tensors"]
 Flags = Bool[Array, "*tensors"]
@@ -57,7 +57,7 @@ class Clock(NamedTuple):
         """The length of the run or, for a stream, some multiple of what has passed."""
         if self.total_steps is None:
             return _FIRST_HORIZON + 10 * self.step
-        return jnp.zeros_like(self.step) + self.total_steps
+        return jnp.asarray(self.total_steps, self.step.dtype)
 
     def warm_up(self, fan: Numbers) -> Numbers:
         """A straight line from 0 to 1 over 3% of the run, or up to 10% for a wide tensor, which whitens later."""

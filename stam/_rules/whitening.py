@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Inexact
 
-from stam._precision import quotient, squared_magnitude
+from stam._arrays.arithmetic import quotient, squared_magnitude
 
 SPIKE = 100.0
 """A gradient is cut to this many times its tensor's usual size."""
@@ -63,7 +63,7 @@ def next_root(
     It rests where C = I, apart from the damping. s = pace/(1 + 4·pace·‖C‖) keeps a step below a quarter of Q, and a
     slight pull towards I forgets what was only noise.
     """
-    identity = jnp.eye(root.shape[-1], dtype=root.dtype)
+    identity = jnp.broadcast_to(jnp.eye(root.shape[-1], dtype=root.dtype), root.shape)
     damped = covariance + DAMPING * block
     size = jnp.sqrt(squared_magnitude(damped).sum((-2, -1), keepdims=True))
     step = pace / (1 + _CAUTION * pace * size)

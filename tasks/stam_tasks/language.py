@@ -1,7 +1,5 @@
 """Next-token prediction."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -45,7 +43,7 @@ class Text(Task):
     The model predicts what follows each of a window's last `predicted` tokens, by default all of them.
     """
 
-    tokens: Any
+    tokens: np.ndarray | Array
     length: int
     batch_size: int
     predicted: int | None = None

@@ -1,11 +1,12 @@
 """Classification or regression on a fixed set of examples."""
 
-from typing import Any, NamedTuple
+from types import EllipsisType
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import PyTree
+from jaxtyping import Array, PyTree
 
 from stam_tasks.examples import Examples, Split, Stored
 from stam_tasks.sampling import Sampler
@@ -32,8 +33,8 @@ class GradientNoise(eqx.Module):
 
 class _Data(NamedTuple):
     split: Split | None
-    rows: Any
-    noise_keys: Any
+    rows: Array | None
+    noise_keys: Array | None
 
 
 class Supervised(Task):
@@ -60,7 +61,7 @@ class Supervised(Task):
     def split(self, data: PyTree) -> Split:
         return self.examples.split if isinstance(self.examples, Stored) else data.split
 
-    def select(self, examples: Batch, rows: Any) -> Batch:
+    def select(self, examples: Batch, rows: Array | slice | EllipsisType) -> Batch:
         inputs = jnp.asarray(examples.inputs)[rows]
         # Images stay in bytes until here, at a quarter of the memory.
         return Batch(inputs / 255 if inputs.dtype == jnp.uint8 else inputs, jnp.asarray(examples.targets)[rows])
@@ -109,7 +110,7 @@ class LeastSquares(Supervised):
 class Autoencoding(Supervised):
     """The inputs are their own targets."""
 
-    def select(self, examples: Batch, rows: Any) -> Batch:
+    def select(self, examples: Batch, rows: Array | slice | EllipsisType) -> Batch:
         inputs = super().select(examples, rows).inputs
         return Batch(inputs, inputs.reshape(len(inputs), -1))
 

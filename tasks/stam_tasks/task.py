@@ -3,7 +3,7 @@
 import abc
 import functools
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -18,15 +18,15 @@ Scalar = Float[Array, ""]
 
 
 class Batch(NamedTuple):
-    inputs: Any
-    targets: Any
+    inputs: PyTree
+    targets: PyTree
 
 
 class Architecture(eqx.Module):
     """A model class and its arguments, waiting for a run's seed. The key is `PRNGKey(seed + seed_offset)`."""
 
     model: Callable[..., PyTree]
-    arguments: tuple[Any, ...]
+    arguments: tuple[object, ...]
     seed_offset: int = 0
 
     def __call__(self, seed: Seed) -> PyTree:

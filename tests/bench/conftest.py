@@ -6,10 +6,10 @@ import pytest
 from stam_bench.__main__ import main
 from stam_bench.experiments import EXPERIMENTS
 from stam_bench.experiments.experiment import Inputs
+from stam_bench.experiments.session import protocol
 from stam_bench.optimizers.registry import OPTIMIZERS
 from stam_bench.running.lanes import Lanes, lanes_that_pay
 from stam_bench.running.runner import train
-from stam_bench.running.session import protocol
 from stam_bench.running.work import pieces
 from stam_bench.runs import Outcome
 from stam_bench.storage import provenance

@@ -11,8 +11,8 @@ from stam_bench.analysis.arena import arena_claims
 from stam_bench.experiments import arena_tasks
 from stam_bench.experiments.arena import ARENA
 from stam_bench.experiments.experiment import Inputs
-from stam_bench.optimizers.rivals import ADAMW
-from stam_bench.running.session import protocol
+from stam_bench.experiments.families import ADAMW
+from stam_bench.experiments.session import protocol
 from stam_bench.running.tuning import search
 from stam_bench.runs import Outcome
 from stam_bench.storage import provenance

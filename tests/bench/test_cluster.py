@@ -1,6 +1,8 @@
 """A real Dask scheduler and two workers, on loopback."""
 
 import json
+import logging
+import os
 import subprocess
 import sys
 import threading
@@ -9,6 +11,9 @@ import time
 import distributed
 import pandas as pd
 import pytest
+
+from stam_bench.errors import BenchError
+from stam_bench.running import cluster as clusters
 
 TASK = """import jax, jax.numpy as jnp
 from neighbour import error
@@ -68,6 +73,54 @@ def test_results_equal_the_local_ones_though_a_worker_is_killed(command, cluster
     assert command(*drawn, tmp_path / "there", "--scheduler", address)[0] == command(*drawn, tmp_path / "here")[0] == 0
     pd.testing.assert_frame_equal(*(runs_in(tmp_path / place / "side-by-side") for place in ("there", "here")))
     assert sorted(worker.poll() is None for worker in workers) == [False, True]
+
+
+@pytest.fixture
+def restarting():
+    """One worker, which its nanny brings back. Dask gives up on a piece at its second death."""
+    here = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(
+        n_workers=1,
+        threads_per_worker=1,
+        silence_logs=logging.CRITICAL,
+        scheduler_kwargs={"allowed_failures": 1},
+        **here,
+    ) as local:
+        yield local
+
+
+def test_only_a_piece_that_keeps_killing_its_worker_fails(restarting, tmp_path):
+    class Piece:
+        def __init__(self, number, deaths):
+            self.number, self.deaths = number, deaths
+
+        def do(self):
+            marks = list(tmp_path.glob(f"{self.number}-*"))
+            if len(marks) < self.deaths:
+                (tmp_path / f"{self.number}-{len(marks)}").touch()
+                os._exit(1)
+            return [self.number]
+
+    work, done = [Piece(number, deaths) for number, deaths in enumerate([1, 99, 1, 0, 0])], []
+    with clusters.connect(restarting.scheduler_address, print) as cluster, pytest.raises(BenchError, match=r"^1 piece"):
+        for finished, _ in cluster.finish(work, lambda runs: None):
+            done += finished
+    assert sorted(done) == [0, 2, 3, 4]
+
+
+def test_losing_the_last_worker_is_said_and_then_ends_the_wait(restarting, monkeypatch):
+    monkeypatch.setattr(clusters, "_WORKER_SECONDS", 1)
+    said = []
+
+    class Slow:
+        def do(self):
+            time.sleep(60)
+
+    with clusters.connect(restarting.scheduler_address, said.append) as cluster:
+        threading.Timer(1, restarting.scale, [0]).start()
+        with pytest.raises(BenchError, match="has no workers"):
+            list(cluster.finish([Slow()], lambda runs: None))
+    assert "Waiting" in said[0]
 
 
 def test_an_address_that_is_not_one_gets_a_message(command, tmp_path):

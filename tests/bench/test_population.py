@@ -10,9 +10,9 @@ import pytest
 from stam_bench.analysis.population import population_claims, population_tables
 from stam_bench.analysis.standings import Share, Standings
 from stam_bench.experiments.population import population
+from stam_bench.experiments.session import protocol
 from stam_bench.running.bouts import Unlearnable
 from stam_bench.running.programs import task_programs
-from stam_bench.running.session import protocol
 from stam_bench.runs import TUNING_SEED, Outcome, Run, untuned
 from stam_bench.storage import provenance
 from stam_bench.storage.results import load

@@ -6,7 +6,7 @@ from stam_bench.analysis import published
 from stam_bench.experiments import EXPERIMENTS
 from stam_bench.experiments.experiment import Inputs
 
-TOLERANCES = {"phase2": 0.005, "phase3": 0.005, "phase5e": 0.005, "phase9": 0.01, "phase10": 0.001}
+TOLERANCES = {"phase2": 0.002, "phase3": 0.002, "phase5e": 0.002, "phase9": 0.002, "phase10": 0.001}
 
 
 @pytest.mark.parametrize("phase", TOLERANCES)

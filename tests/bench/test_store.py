@@ -8,8 +8,8 @@ import stam
 from stam_bench.errors import BenchError
 from stam_bench.experiments import EXPERIMENTS
 from stam_bench.experiments.experiment import Inputs
+from stam_bench.experiments.session import protocol
 from stam_bench.optimizers.contestant import Contestant
-from stam_bench.running.session import protocol
 from stam_bench.storage import results
 from stam_bench.storage.store import Store
 

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from stam_bench.analysis.aggregate import summary
+from stam_bench.analysis.estimates import estimate
 from stam_bench.analysis.findings import analyse
-from stam_bench.analysis.statistics import Verdict, estimate
+from stam_bench.analysis.verdicts import Verdict, exceeds
 from stam_bench.experiments import SCORED_PHASES
 from stam_bench.optimizers.registry import ALL_TWELVE, PAPER_SEVEN
 from stam_bench.runs import Outcome
@@ -21,7 +22,7 @@ def judged(tmp_path):
 
 def test_the_interval_is_students():
     assert estimate([1, 2, 3])[:3] == pytest.approx((2, 2 - 4.3027 / 3**0.5, 2 + 4.3027 / 3**0.5), abs=1e-3)
-    assert estimate([5]).exceeds() is Verdict.TOO_CLOSE
+    assert exceeds(estimate([5])) is Verdict.TOO_CLOSE
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,10 @@ import pytest
 
 from stam_bench.analysis.workloads import workload_claims, workload_tables
 from stam_bench.experiments import race
+from stam_bench.experiments.session import protocol
 from stam_bench.experiments.workloads import WORKLOADS
 from stam_bench.optimizers.baselines import CONTESTANTS, muon_on_hidden_weights, skipping_bad_batches
 from stam_bench.optimizers.registry import OPTIMIZERS
-from stam_bench.running.session import protocol
 from stam_bench.runs import Outcome, Run, untuned
 from stam_bench.storage import provenance
 from stam_bench.storage.results import load
@@ -59,13 +59,13 @@ def test_prodigy_survives_a_warm_up_from_zero(contestant):
 def test_every_rival_but_plain_adam_warms_up_and_none_learns_the_length_of_a_stream(name):
     contestant, params = CONTESTANTS[name], jnp.ones(3)
 
-    def first_step(endless):
+    def first_step(is_stream):
         optimizer = optax.with_extra_args_support(
-            contestant.build(learning_rate=0.1, **contestant.length(2000, endless))
+            contestant.build(learning_rate=0.1, **contestant.length(2000, is_stream))
         )
         return abs(jax.jit(optimizer.update)(params, optimizer.init(params), params, value=jnp.float32(1))[0][0])
 
-    assert not any(contestant.length(2000, endless=True).values())
+    assert not any(contestant.length(2000, is_stream=True).values())
     assert name in ("adam", "sgd_warmup") or first_step(False) <= first_step(True) / 10
 
 

@@ -25,13 +25,13 @@ def _inexact_leaves(tree):
 
 
 def _wide(leaf):
-    return jnp.asarray(leaf, jnp.promote_types(jnp.result_type(leaf), jnp.float32))
+    return jnp.asarray(leaf, jnp.float32 if jnp.result_type(leaf) in (jnp.float16, jnp.bfloat16) else None)
 
 
 def loss(params):
     """Convex, least at zero, and a sum over elements: it applies to any tree and to any shard of one."""
     squares = [jnp.real(x * jnp.conj(x)) for x in map(_wide, _inexact_leaves(params))]
-    return sum((jnp.sum(square / 2 + square**2 / 20) for square in squares), jnp.float32(0))
+    return jnp.asarray(sum((jnp.sum(square / 2 + square**2 / 20) for square in squares), 0.0))
 
 
 def gradient(params):

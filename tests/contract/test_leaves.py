@@ -57,7 +57,7 @@ def test_a_tree_with_nothing_to_train(make, tree):
 def test_complex_parameters_take_the_real_path_rotated(make):
     # Only a rule that reads |g|², rather than g² or the real part, commutes with a rotation.
     phase = np.complex64(np.exp(1j))
-    params, state = train(make(), jax.tree.map(lambda leaf: leaf * phase, parameters()))
+    params, state = train(make(), jax.tree.map(lambda leaf: leaf.astype(phase.dtype) * phase, parameters()))
     assert_close(jax.tree.map(lambda leaf: leaf / phase, params), plain_run(make)[0], atol=1e-4)
     assert is_finite(state)
 

@@ -34,14 +34,27 @@ def test_half_precision_is_within_rounding_of_float32(make, dtype):
 
 @optimizers_with("mu_dtype")
 @pytest.mark.parametrize(
-    ("dtype", "mu_dtype"),
-    [("bfloat16", None), ("float16", None), ("bfloat16", "float32"), ("float32", "bfloat16")],
+    ("dtype", "mu_dtype", "stored"),
+    [
+        ("bfloat16", None, "bfloat16"),
+        ("float16", None, "float32"),
+        ("float16", "float16", "float16"),
+        ("bfloat16", "float32", "float32"),
+        ("float32", "bfloat16", "bfloat16"),
+    ],
 )
-def test_mu_follows_mu_dtype_or_else_the_parameters(make, dtype, mu_dtype):
+def test_the_dtype_of_the_momentum(make, dtype, mu_dtype, stored):
     optimizer = make(mu_dtype=mu_dtype)
     updates, state = jax.eval_shape(lambda p: update(optimizer, optimizer.init(p), p), parameters(dtype))
-    assert _float_dtypes(state) == ({mu_dtype or dtype}, {"float32"})
+    assert _float_dtypes(state) == ({stored}, {"float32"})
     assert updates["w"].dtype == dtype
+
+
+@optimizers_with("mu_dtype", matrices=False)
+def test_float16_parameters_move_as_far_on_tiny_gradients(make):
+    gradients = jnp.full((50, 4), 1.2e-7, jnp.float16)
+    half, full = (feed(make(), jnp.ones(4, dtype), gradients.astype(dtype))[0] for dtype in ("float16", "float32"))
+    assert_close(half.astype(jnp.float32), full, rtol=2e-3)
 
 
 @optimizers_with("mu_dtype")

@@ -29,7 +29,7 @@ every_reader = pytest.mark.parametrize("make", READERS.values(), ids=READERS)
 @functools.partial(jax.jit, static_argnums=0)
 def run(make, rate=0.3, scale=1.0, offsets=(0.0, 0.0, 0.0), poison=0.0):
     """Three steps on a scaled loss with a decaying rate; `update` is told each value plus its offset."""
-    optimizer = make(lambda count: rate / (1 + count))
+    optimizer = make(lambda count: rate / (1 + count.astype("f")))
 
     def scaled(params):
         return scale * loss(params)
@@ -78,11 +78,40 @@ def test_a_value_that_differs_between_devices(make):
 
 
 @every_model
-def test_a_loss_below_its_bound_stands_still_and_is_counted(make):
-    updates, report = steps(make, offsets=(0.0, -1e3, 0.0))
-    assert [bool(step.any()) for step in updates["w"]] == [True, False, True]
-    assert report.skipped_steps.tolist() == [0, 1, 1]
-    assert report.step_scale[1] == report.stability_index[1] == 0
+@pytest.mark.parametrize("bound", [0.0, 50.0])
+def test_rounding_just_below_the_bound_gives_no_step(make, bound):
+    optimizer, params = make(0.3), parameters()
+    state = optimizer.init(params)
+    updates, state = optimizer.update(params, state, params, value=bound - 2e-7 * max(bound, 1), lower_bound=bound)
+    assert not updates["w"].any() and stam.diagnostics(state).skipped_steps == 1
+    assert_same_bits(state.level, optimizer.init(params).level)
+
+
+@pytest.mark.parametrize("make", [stam.sps, stam.ngn])
+def test_a_loss_below_its_bound_goes_on_falling_and_runs_beside_it_are_unharmed(make):
+    def remaining(offset, scale, rate):
+        optimizer = make(rate / scale)
+
+        def step(carry, _):
+            value, grads = jax.value_and_grad(lambda params: scale * (loss(params) + offset))(carry[0])
+            updates, state = optimizer.update(grads, carry[1], carry[0], value=value)
+            return (optax.apply_updates(carry[0], updates), state), None
+
+        return loss(jax.lax.scan(step, (parameters(), optimizer.init(parameters())), length=150)[0][0])
+
+    cases = jnp.array([(0, 1, 0.02), (-100, 1, 0.3), (-100, 1e-8, 0.3), (-100, 1, 100), (-1e4, 1, 100)])
+    left = jax.vmap(remaining)(*cases.T)
+    assert (left[1:] < 0.01 * loss(parameters())).all()
+    assert_close(left[0], remaining(*cases[0]))
+
+
+@pytest.mark.lenient
+@every_reader
+def test_a_wrapper_that_drops_the_value_is_named_with_the_order_that_works(make):
+    params, clip = parameters(), optax.clip_by_global_norm(1.0)
+    dropping = optax.chain(clip, optax.MultiSteps(make(1.0), 2))
+    with pytest.raises(TypeError, match=r"a wrapper has dropped it.*MultiSteps\(optax.chain\(clip, optimizer\)"):
+        dropping.update(params, dropping.init(params), params, value=1.0, value_fn=loss)
 
 
 @every_reader

@@ -47,6 +47,7 @@ def test_a_group_trains_and_the_rest_is_left_alone(make, wrap):
     assert_same_bits(params["b"], start["b"])
 
 
+@pytest.mark.lenient
 @every_optimizer
 def test_multi_steps_makes_one_step_of_each_accumulation(make):
     params, _ = train(optax.MultiSteps(make(), 2), parameters(), steps=2 * STEPS)
@@ -63,6 +64,7 @@ def test_apply_if_finite_keeps_a_bad_gradient_out_of_the_state(make):
     assert_same_bits((bad, after.inner_state), (optax.tree.zeros_like(params), before.inner_state))
 
 
+@pytest.mark.lenient
 @every_optimizer
 def test_lookahead(make):
     optimizer = optax.lookahead(reading_the_loss(make()), sync_period=5, slow_step_size=0.8)

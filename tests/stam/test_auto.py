@@ -129,6 +129,20 @@ def test_trained_weights_get_a_lower_rate_than_a_fresh_head_even_if_loaded_after
     assert max(ratios["body"], ratios["thin"]) < 0.2 and ratios["head"] == pytest.approx(1)
 
 
+def test_diagnostics_give_each_tensors_rate_by_name_and_flatten_for_a_logger():
+    params = {"head": {"bias": jnp.zeros(3)}, "index": jnp.arange(2), "layers": noise(2, 4, 4) * [[[1]], [[50]]]}
+    params["layers"], axes = jnp.float32(params["layers"]), {"head": None, "index": None, "layers": 0}
+    optimizer = optax.chain(optax.identity(), stam.stam_auto(total_steps=50, stacked_axes=axes))
+    updates, state = optimizer.update(optax.tree.ones_like(params), optimizer.init(params), params)
+    logs = stam.diagnostics(state).scalars()
+    rates = [logs[name] for name in ("rate/head/bias", "rate/layers/0", "rate/layers/1")]
+    assert_close(rates, [-updates["head"]["bias"][0], *-updates["layers"].mean((1, 2))], rtol=0.02)
+    assert {type(value) for value in logs.values()} == {int, float} and logs["step_size"] == max(rates)
+    assert_close(jax.jit(lambda state: stam.diagnostics(state).scalars())(state), logs)
+    runs = jax.tree.map(lambda leaf: jnp.stack([leaf] * 40), state)
+    assert stam.diagnostics(runs).scalars()["rate/layers/max"] == max(rates[1:])
+
+
 def test_mistakes_are_named():
     optimizer, params = stam.stam_auto(), jnp.ones(2)
     with pytest.raises(ValueError, match="needs params"):

@@ -122,6 +122,19 @@ def test_an_element_whose_gradient_is_always_zero_never_moves(light):
     assert jnp.all(weights[keep == 0] == 0.3) and losses[-1] < 1e-2 * losses[0]
 
 
+def test_an_element_that_is_frozen_in_the_middle_of_a_run_comes_to_rest():
+    optimizer, keep = auto(400), jnp.tri(8)
+
+    def step(carry, count):
+        noise = jr.normal(jr.fold_in(jr.key(0), count), (8, 8)) @ (jnp.eye(8) + 0.5)
+        updates, state = optimizer.update(jnp.where(count < 100, 1, keep) * noise, carry[1], carry[0])
+        return (carry[0] + updates, state), carry[0]
+
+    path = jax.lax.scan(step, (jnp.ones((8, 8)), optimizer.init(jnp.ones((8, 8)))), jnp.arange(400))[1]
+    moved = jnp.abs(path[-1] - path[220])
+    assert moved[keep == 0].max() < 1e-6 < moved[keep == 1].min()
+
+
 def test_one_batch_of_nan_is_survived():
     weights, _ = train(lambda w, _, step: jnp.sum((w * jnp.where(step == 50, jnp.nan, 1) - 1) ** 2), jnp.zeros(3), 300)
     assert weights == pytest.approx(1, abs=1e-3)

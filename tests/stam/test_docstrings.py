@@ -7,6 +7,7 @@ import pytest
 import stam
 
 DOCSTRINGS = {name: getattr(stam, name).__doc__ or "" for name in stam.__all__}
+DOCSTRINGS["scalars"] = stam.Diagnostics.scalars.__doc__
 
 
 @pytest.mark.parametrize("name", [name for name, text in DOCSTRINGS.items() if ">>>" in text])

@@ -1,3 +1,5 @@
+import inspect
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -114,7 +116,7 @@ def test_step_size_is_known_for_stam_and_for_an_injected_rate():
 
 def test_bad_arguments():
     with pytest.raises(ValueError, match=r"model must be one of 'linear', .* got 'sqrt'"):
-        stam.model_based(optax.sgd(1.0), "sqrt")
+        inspect.unwrap(stam.model_based)(optax.sgd(1.0), "sqrt")  # as users have it, without beartype
     with pytest.raises(ValueError, match="lower_bound must be a finite number, got nan"):
         stam.sps(1.0, lower_bound=np.nan)
     with pytest.raises(ValueError, match=r"lower_bound must be a scalar, got shape \(2,\)"):

@@ -47,12 +47,30 @@ def test_a_saved_run_resumes_on_the_path_of_an_unbroken_one(name):
     optimizer, params = optimizer_and_params(name)
     unbroken = train(optimizer, params, SAVED_AT + 8)
     saved = dict(np.load(FOLDER / f"{name}-format-1.npz"))
-    assert layout(saved) == layout(by_path(unbroken))
+    kept = {path: leaf for path, leaf in by_path(unbroken).items() if "/level/" not in path}
+    assert layout(saved) == layout(kept)
 
-    params, state = jax.tree.unflatten(jax.tree.structure(unbroken), saved.values())
-    resumed = loop(optimizer, params, state, 8)
-    assert_close(resumed, unbroken)
-    assert_same_bits(stam.upgrade_state(list(saved.values()), unbroken), (params, state))
+    stored = stam.upgrade_state(list(saved.values()), unbroken)
+    assert_same_bits({path: by_path(stored)[path] for path in saved}, saved)
+    assert_same_bits(stam.upgrade_state(nested(saved), unbroken), stored)
+    assert_same_bits(stam.upgrade_state(jax.tree.leaves(stored), unbroken), stored)
+    assert_close(loop(optimizer, *stored, 8), unbroken)
+
+
+def test_a_level_that_stands_in_for_a_false_bound_comes_back():
+    like, saved = stam.sps(1.0).init(np.ones(2, "f")), dict(np.load(FOLDER / "sps-format-2.npz"))
+    assert layout(saved) == layout(by_path(like))
+    for form in (list(saved.values()), nested(saved)):
+        assert_close(tuple(stam.upgrade_state(form, like).level), (-5.0, 0.5))
+
+
+@pytest.mark.parametrize("factory", [stam.stam, stam.stam_lite])
+def test_a_float16_momentum_is_widened(factory):
+    params = parameters(np.float16)
+    old = train(factory(0.05, mu_dtype=np.float16), params, 3)  # which release 0.1.0 had by default
+    params, state = stam.upgrade_state(jax.tree.leaves(old), (params, factory(0.05).init(params)))
+    assert_same_bits(state[0].mu, optax.tree.cast(old[1][0].mu, np.float32))
+    assert loss(loop(factory(0.05), params, state, 3)[0]) < loss(params)
 
 
 def nested(arrays):

@@ -1,14 +1,13 @@
 """Phase 11: the scored phases taken together."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from stam_bench.analysis.estimates import Estimate, estimate
 from stam_bench.analysis.phases import state_sizes
 from stam_bench.analysis.scores import as_gain, ranking, scores_of
-from stam_bench.analysis.statistics import Estimate, estimate
 from stam_bench.analysis.table import Table
 from stam_bench.experiments import EXPERIMENTS, SCORED_PHASES
 from stam_bench.optimizers.registry import ALL_TWELVE, PAPER_SEVEN, STAM_FAMILY, label
@@ -22,14 +21,14 @@ def scored(stored: Stored) -> list[Results]:
     return [stored[name] for name in SCORED_PHASES if name in stored and len(stored[name].runs)]
 
 
-def _gains(results: Results, field: Sequence[str]) -> Any:
+def _gains(results: Results, field: Sequence[str]) -> pd.DataFrame:
     """Seeds by optimizers, larger better; empty unless the phase has its data and its share of the field."""
     entrants = [name for name in field if name in EXPERIMENTS[results.name].optimizers]
     scores = scores_of(results)
     if results.lacking or not set(entrants) <= set(scores):
         return pd.DataFrame()
     # Others join only if they have all of those seeds, so that adding one never costs the rest any.
-    return as_gain(scores.dropna(subset=entrants).filter(field).dropna(axis=1), results.metric)
+    return as_gain(scores.dropna(subset=entrants).filter(list(field)).dropna(axis=1), results.metric)
 
 
 def _family_rank(means: np.ndarray, names: Sequence[str]) -> np.ndarray:
@@ -46,7 +45,7 @@ def top_three(stored: Stored, field: Sequence[str]) -> tuple[Estimate, int]:
         gains = _gains(results, field)
         if len(gains) < 2:
             continue
-        values, names = gains.to_numpy(), list(gains)
+        values, names = gains.to_numpy(), list(gains.columns)
         count += int(_family_rank(values.mean(axis=0), names) <= 3)
         draws = random.integers(len(values), size=(_RESAMPLES, len(values)))
         resampled += _family_rank(values[draws].mean(axis=1), names) <= 3
@@ -60,7 +59,7 @@ def short_handed(stored: Stored, field: Sequence[str]) -> list[str]:
     return [results.name for results in scored(stored) if 0 < _gains(results, field).shape[1] < len(field)]
 
 
-def summary(stored: Stored) -> Any:
+def summary(stored: Stored) -> pd.DataFrame:
     """A row per phase and optimizer: mean, interval, rank, and the optimizer's step time and state size."""
     rows = []
     for results in scored(stored):
@@ -81,7 +80,7 @@ def summary(stored: Stored) -> Any:
     return table.assign(step_microseconds=table["optimizer"].map(times), state_ratio=table["optimizer"].map(ratios))
 
 
-def overall(stored: Stored) -> tuple[Any, list[str]]:
+def overall(stored: Stored) -> tuple[pd.DataFrame, list[str]]:
     """Per optimizer, means over the phases that all of them ran; and those phases."""
     table = summary(stored)
     table = table[table["optimizer"].isin(ALL_TWELVE)]
@@ -94,11 +93,11 @@ def overall(stored: Stored) -> tuple[Any, list[str]]:
 def aggregate_tables(stored: Stored) -> list[Table]:
     def rank(results: Results, field: Sequence[str]) -> str:
         gains = _gains(results, field)
-        return f"{_family_rank(gains.mean().to_numpy(), list(gains))} of {gains.shape[1]}" if len(gains) else ""
+        return f"{_family_rank(gains.mean().to_numpy(), list(gains.columns))} of {gains.shape[1]}" if len(gains) else ""
 
     def winner(results: Results) -> str:
         gains = _gains(results, ALL_TWELVE)
-        return label(gains.mean().idxmax()) if len(gains) else ""
+        return label(str(gains.mean().idxmax())) if len(gains) else ""
 
     def cell(value: float, style: str) -> str:
         return "" if np.isnan(value) else format(value, style)
@@ -116,7 +115,7 @@ def aggregate_tables(stored: Stored) -> list[Table]:
     means, phases = overall(stored)
     rows = [
         {
-            "Optimizer": label(name),
+            "Optimizer": label(str(name)),
             "Mean rank": cell(row["rank"], ".1f"),
             "Mean accuracy": cell(row["accuracy"], ".4f"),
             "Step, µs": cell(row["step_microseconds"], ".0f"),

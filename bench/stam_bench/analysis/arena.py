@@ -1,22 +1,22 @@
 """The arena's tables, and the verdicts on the targets of `stam_auto`."""
 
+import itertools
 from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from stam_bench.analysis.standings import BETTER_STREAM
-from stam_bench.analysis.statistics import Claim, Verdict, unmeasured
 from stam_bench.analysis.table import Table, ratio_text
-from stam_bench.experiments.arena import LEVEL, families_of, scorer, single_setting, twice
+from stam_bench.analysis.verdicts import Claim, Verdict, unmeasured
+from stam_bench.experiments.arena import LEVEL, families_of, scorer, shortfall, twice
 from stam_bench.experiments.arena_tasks import TASKS
+from stam_bench.experiments.families import ADAMW, Family
 from stam_bench.optimizers.auto_variants import ABLATIONS, AUTO, CEILINGS, LOSSES
 from stam_bench.optimizers.registry import label
-from stam_bench.optimizers.rivals import ADAMW
-from stam_bench.running.tuning import Family, on_seeds, search
-from stam_bench.runs import Run, untuned
+from stam_bench.runs import Run, on_seeds, untuned
 from stam_bench.storage.results import Results, scores_by_run
 
-_NEAR = 1.25
+_NEAR, _FINALISTS = 1.25, 3
 Column = dict[str, float]
 """For each task, a loss as a multiple of tuned AdamW's."""
 
@@ -25,7 +25,8 @@ class Arena:
     """Mean losses over all stored seeds. Whatever lacks some of them is left out."""
 
     def __init__(self, results: Results) -> None:
-        self._score, self.seeds = scorer(scores_by_run(results.runs)), int(results.runs["seed"].max()) + 1
+        self._runs = scores_by_run(results.runs)
+        self._score, self.seeds = scorer(self._runs), int(results.runs["seed"].max()) + 1
         self.families = families_of(list(dict.fromkeys(results.runs["optimizer"])))
         self.adamw = {task: best for task in TASKS if (best := self._best(ADAMW, task))}
         self.groups = {
@@ -33,8 +34,21 @@ class Arena:
             for title, set_aside in (("Tasks used in the design", False), ("Tasks set aside", True))
         }
 
+    def _stored(self, family: Family, variant: str) -> list[Run]:
+        """On the first seed, best first."""
+        runs = (run for run in self._runs if (run.variant, run.seed) == (variant, 0) and run.optimizer in family.names)
+        return sorted(runs, key=lambda run: (self._score(run), run.learning_rate))
+
     def _best(self, family: Family, variant: str) -> Run | None:
-        return search(family, variant, self.seeds, self._score).best
+        """Of the three best on the first seed, that with the lowest mean. A search that is still open has none."""
+        finalists = self._stored(family, variant)[:_FINALISTS]
+        losses = {run: loss for run in finalists if (loss := self.loss(run)) is not None}
+        return min(losses, key=losses.__getitem__) if finalists and len(losses) == len(finalists) else None
+
+    @property
+    def has_open_search(self) -> bool:
+        pairs = itertools.product(self.families, {run.variant for run in self._runs})
+        return any(self._stored(*pair) and not self._best(*pair) for pair in pairs)
 
     def loss(self, run: Run | None) -> float | None:
         scores = [self._score(seeded) for seeded in on_seeds(run, self.seeds)] if run else [None]
@@ -51,8 +65,12 @@ class Arena:
         return self._column({task: self._best(family, task) for task in self.adamw})
 
     def one_setting(self, family: Family) -> tuple[Run | None, Column]:
-        cell = single_setting(family, list(self.adamw), self.seeds, self._score)
-        return cell, self._column({task: cell and cell._replace(variant=task) for task in self.adamw})
+        """Of the settings that have every seed on every task, that which is level with AdamW most often."""
+        cells = self._stored(family, next(iter(self.adamw), ""))
+        columns = {cell: self._column({task: cell._replace(variant=task) for task in self.adamw}) for cell in cells}
+        whole = {cell: column for cell, column in columns.items() if len(column) == len(self.adamw)}
+        cell = min(whole, key=lambda cell: shortfall(list(whole[cell].values())), default=None)
+        return cell, whole[cell] if cell else {}
 
     def twice(self) -> Column:
         """The bar of the second target. A longer run that did worse does not lower it."""
@@ -66,13 +84,13 @@ def _within(column: Column, limit: float, tasks: Iterable[str]) -> int:
 
 
 def _setting(run: Run) -> str:
-    return f"{run.learning_rate:g}, b1 {run.b1:g}" + ", cosine" * run.optimizer.endswith("cosine")
+    return f"{run.learning_rate:g}, b1 {run.b1:g}{', cosine' if run.optimizer.endswith('cosine') else ''}"
 
 
 def _table(arena: Arena, title: str, columns: Mapping[str, Column], tasks: list[str], note: str = "") -> Table:
     columns = {name: column for name, column in columns.items() if column}
     rows = [
-        {"Task": task + "*" * TASKS[task].set_aside}
+        {"Task": f"{task}*" if TASKS[task].set_aside else task}
         | {name: ratio_text(own.get(task)) for name, own in columns.items()}
         for task in tasks
     ]

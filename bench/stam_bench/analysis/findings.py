@@ -12,7 +12,7 @@ from stam_bench.analysis.population import population_claims
 from stam_bench.analysis.race import race_claim
 from stam_bench.analysis.sections import Section, sections
 from stam_bench.analysis.stability import poster_claims
-from stam_bench.analysis.statistics import Claim
+from stam_bench.analysis.verdicts import Claim
 from stam_bench.analysis.workloads import workload_claims
 from stam_bench.errors import BenchError
 from stam_bench.experiments import GROUPS
@@ -51,5 +51,5 @@ def analyse(directory: Path) -> Findings:
         "The paper's claims": paper_claims(stored) if set(stored) & set(GROUPS["all"]) else [],
         "The poster's claims": poster_claims(stored),
     }
-    answer = answer_of(stored[SWEEP]) if SWEEP in started else None
+    answer = answer_of(stored[SWEEP]) if SWEEP in stored and "about" in stored[SWEEP].settings else None
     return Findings(stored, {work: found for work, found in claims.items() if found}, sections(stored), answer)

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 
+import pandas as pd
+
 from stam_bench.analysis import streams
 from stam_bench.analysis.aggregate import Stored, short_handed, top_three
+from stam_bench.analysis.estimates import estimate
 from stam_bench.analysis.phases import state_sizes
 from stam_bench.analysis.scores import difference, scores_of
-from stam_bench.analysis.statistics import Claim, Verdict, estimate, unmeasured
+from stam_bench.analysis.verdicts import Claim, Verdict, exceeds, unmeasured
 from stam_bench.experiments import SCORED_PHASES
 from stam_bench.optimizers.registry import ALL_TWELVE, PAPER_SEVEN, label
 
@@ -86,9 +89,9 @@ def _top_three(stored: Stored, field: Sequence[str], among: str) -> Claim:
 def _ahead(stored: Stored, statement: str, published: str, phase: str, name: str, field: Sequence[str]) -> Claim:
     """Ahead of every rival in accuracy. The figure shown is against the rival that decides it."""
     rivals = [rival for rival in field if rival != name]
-    scores = scores_of(stored[phase]) if phase in stored else {}
+    scores = scores_of(stored[phase]) if phase in stored else pd.DataFrame()
     gaps = {rival: gap for rival in rivals if (gap := difference(scores, name, rival))}
-    beaten = [rival for rival, gap in gaps.items() if gap.exceeds() is Verdict.FAILS]
+    beaten = [rival for rival, gap in gaps.items() if exceeds(gap) is Verdict.FAILS]
     if not beaten and len(gaps) < len(rivals):
         return unmeasured(
             statement,
@@ -98,21 +101,21 @@ def _ahead(stored: Stored, statement: str, published: str, phase: str, name: str
     rival = min(beaten, key=lambda r: gaps[r].mean) if beaten else min(gaps, key=lambda r: (gaps[r].low, gaps[r].mean))
     gap = gaps[rival]
     basis = f"{phase}: accuracy minus that of {label(rival)}; {gap.seeds} seeds"
-    return Claim(statement, published, gap.text(signed=True), gap.exceeds(), basis)
+    return Claim(statement, published, gap.text(signed=True), exceeds(gap), basis)
 
 
 def _ahead_under_drift(stored: Stored) -> Claim:
     statement = "…and of tuned AdamW on streams that really change"
-    scores = streams.tuned_scores(stored["drift"], "online_loss") if "drift" in stored else {}
+    scores = streams.tuned_scores(stored["drift"], "online_loss") if "drift" in stored else pd.DataFrame()
     if not (gap := difference(scores, "adamw", "stam")):
         return unmeasured(statement, "not tested", "drift")
     basis = f"drift: AdamW's online loss minus STAM's; {gap.seeds} seeds"
-    return Claim(statement, "not tested", gap.text(signed=True), gap.exceeds(), basis)
+    return Claim(statement, "not tested", gap.text(signed=True), exceeds(gap), basis)
 
 
 def _beta_falls(stored: Stored) -> Claim:
     statement, published = "β₁ falls when noise rises", "illustrated, not measured"
-    around = streams.beta_around_jump(stored["beta"]) if "beta" in stored else {}
+    around = streams.beta_around_jump(stored["beta"]) if "beta" in stored else pd.DataFrame()
     if "stam" not in around:
         return unmeasured(statement, published, "beta")
     before, after = around["stam"]
@@ -121,13 +124,13 @@ def _beta_falls(stored: Stored) -> Claim:
         statement,
         published,
         estimate(after - before).text(signed=True),
-        estimate(before - after).exceeds(),
+        exceeds(estimate(before - after)),
         basis,
     )
 
 
 def _size(stored: Stored, statement: str, published: str, name: str, other: str | None, claimed: float) -> Claim:
-    ratios = state_sizes(stored["phase5d"])["ratio"] if "phase5d" in stored else {}
+    ratios = state_sizes(stored["phase5d"])["ratio"] if "phase5d" in stored else pd.DataFrame()
     if name not in ratios or (other and other not in ratios):
         return unmeasured(statement, published, "phase5d")
     ratio = ratios[name] / (ratios[other] if other else 1)

@@ -1,18 +1,18 @@
 """The tables of the paper's phases."""
 
-from typing import Any
-
 import numpy as np
+import pandas as pd
 
 from stam_bench.analysis import published
+from stam_bench.analysis.estimates import estimate, number
 from stam_bench.analysis.scores import by_seed, complete_runs, difference, ranking, scores_of
-from stam_bench.analysis.statistics import estimate, number
 from stam_bench.analysis.table import METRIC_NAMES, Table
 from stam_bench.optimizers.registry import label
 from stam_bench.storage.results import Results
+from stam_bench.storage.settings import Settings
 
 
-def _diverged(runs: Any) -> str:
+def _diverged(runs: pd.DataFrame) -> str:
     count = int((runs["status"] == "diverged").sum())
     return f"{count} of {len(runs)}" if count else ""
 
@@ -40,7 +40,7 @@ def reproduction(results: Results) -> Table:
     return Table(
         f"On the paper's {seeds} seeds{source}",
         rows,
-        note + " is a row that the paper omits." * bool(figures),
+        note + (" is a row that the paper omits." if figures else ""),
     )
 
 
@@ -78,7 +78,7 @@ def phase_tables(results: Results) -> list[Table]:
     return [*tables, breakdown(results)] if len(results.variants) > 1 else tables
 
 
-def state_sizes(results: Results) -> Any:
+def state_sizes(results: Results) -> pd.DataFrame:
     """Per optimizer, the mean bytes of state over the variants, and their ratio to the parameters'."""
     means = complete_runs(results).groupby("optimizer", sort=False)[["state_bytes", "parameter_bytes"]].mean()
     return means.assign(ratio=means["state_bytes"] / means["parameter_bytes"])
@@ -87,7 +87,8 @@ def state_sizes(results: Results) -> Any:
 def probe_tables(results: Results) -> list[Table]:
     """Phases 0, 1 and 5d."""
     rows = []
-    for name, size in state_sizes(results).iterrows():
+    sizes = state_sizes(results)
+    for name, size in zip(sizes.index, sizes.to_dict("records"), strict=True):
         own, row = results.runs[results.runs["optimizer"] == name], {"Optimizer": label(name)}
         if results.name == "phase0":
             row["Name"] = name
@@ -108,7 +109,7 @@ def probe_tables(results: Results) -> list[Table]:
     return [Table("", rows, notes[results.name])]
 
 
-def describe_environments(environments: list[dict[str, Any]]) -> str:
+def describe_environments(environments: list[Settings]) -> str:
     return " ".join(
         "{system} {architecture}, {cores} cores, device {device}; ".format(**environment["machine"])
         + ", ".join(f"{name} {version}" for name, version in environment["versions"].items())

@@ -18,8 +18,8 @@ from stam_bench.analysis.standings import (
     setting_text,
     tuning_runs,
 )
-from stam_bench.analysis.statistics import Claim, Verdict, unmeasured
 from stam_bench.analysis.table import Table, ratio_text
+from stam_bench.analysis.verdicts import Claim, Verdict, unmeasured
 from stam_bench.experiments.population import ONE_SETTING, POPULATION, QUICK_TASKS, USUAL_TASKS
 from stam_bench.optimizers.baselines import ADAMW, PLAIN_ADAM
 from stam_bench.runs import TUNING_SEED
@@ -119,8 +119,10 @@ def _worst(results: Results, name: str, own: Mapping[str, Standing]) -> Table:
 
 def _rerun_line(results: Results, task: str, name: str) -> str:
     draw, number, quick = results.settings["draw"], number_of(task), results.quick
-    size = " --quick" * quick + f" --tasks {number + 1}" * (number >= (QUICK_TASKS if quick else USUAL_TASKS))
-    out = f"stam-results/draw-{draw}{'-quick' * quick}-{task}"
+    size = (" --quick" if quick else "") + (
+        f" --tasks {number + 1}" if number >= (QUICK_TASKS if quick else USUAL_TASKS) else ""
+    )
+    out = f"stam-results/draw-{draw}{'-quick' if quick else ''}-{task}"
     return f"stam-bench run {POPULATION} --draw {draw}{size} --only {task} --optimizers {name} --out {out}"
 
 

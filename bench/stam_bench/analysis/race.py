@@ -1,14 +1,15 @@
 """The race's table and verdict."""
 
-from typing import Any
+import pandas as pd
 
-from stam_bench.analysis.statistics import Claim, Verdict, number, unmeasured
+from stam_bench.analysis.estimates import number
 from stam_bench.analysis.table import Table
+from stam_bench.analysis.verdicts import Claim, Verdict, unmeasured
 from stam_bench.optimizers.registry import label
 from stam_bench.storage.results import Results
 
 
-def _standings(results: Results) -> Any:
+def _standings(results: Results) -> pd.DataFrame:
     """Each optimizer's best setting at each length, on the seeds that all of those have."""
     runs, setting = results.runs.fillna({"b1": -1}), ["optimizer", "variant", "learning_rate", "b1"]
     first = runs[runs["seed"] == 0]
@@ -20,13 +21,13 @@ def _standings(results: Results) -> Any:
 def race_tables(results: Results) -> list[Table]:
     rows = [
         {
-            "Optimizer": label(own.optimizer),
-            "Setting": "untuned" if own.b1 < 0 else f"{own.learning_rate:g}, b1 {own.b1:g}",
-            "Steps": str(results.settings["tasks"][own.variant]["steps"]),
-            "Held-out loss": number(own.final_loss),
-            "Seconds": f"{own.seconds:.1f}",
+            "Optimizer": label(own["optimizer"]),
+            "Setting": "untuned" if own["b1"] < 0 else f"{own['learning_rate']:g}, b1 {own['b1']:g}",
+            "Steps": str(results.settings["tasks"][own["variant"]]["steps"]),
+            "Held-out loss": number(own["final_loss"]),
+            "Seconds": f"{own['seconds']:.1f}",
         }
-        for own in _standings(results).itertuples()
+        for own in _standings(results).to_dict("records")
     ]
     return [Table("", rows, "The time of one run's steps, without compilation or tuning.")]
 

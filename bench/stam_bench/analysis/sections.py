@@ -12,7 +12,7 @@ from stam_bench.experiments import AGGREGATE, EXPERIMENTS, GROUPS, SCORED_PHASES
 from stam_bench.experiments.population import POPULATION, SIDE_BY_SIDE
 from stam_bench.experiments.workloads import WORKLOADS
 from stam_bench.optimizers.registry import WITH_STABILITY_INDEX
-from stam_bench.storage.results import Results, scores_by_run
+from stam_bench.storage.results import Results
 
 QUICK_WARNING = "QUICK RUN: reduced sizes and seeds. These figures show that the bench works, not what holds."
 
@@ -56,6 +56,13 @@ def sections(stored: aggregate.Stored) -> list[Section]:
     return found
 
 
+def _has_gaps(results: Results) -> bool:
+    """For a search that did not record its plan."""
+    if set(results.variants) - set(results.runs["variant"]):
+        return True
+    return results.name == "arena" and len(results.runs) > 0 and arena.Arena(results).has_open_search
+
+
 def _warnings(results: Results) -> list[str]:
     warnings = [f"Gap in {variant}: {reason}" for variant, reason in results.gaps.items()] + results.notes
     runs, again = results.runs, f"Run {results.name} again"
@@ -66,10 +73,7 @@ def _warnings(results: Results) -> list[str]:
         if started - scored:
             warnings.append(f"Unfinished: a rival counts only once its setting has been chosen. {again}.")
     elif not results.settings["grid"]:  # a search, which asks for more as it goes
-        experiment, known = EXPERIMENTS[results.name], scores_by_run(runs)
-        names = [name for name in dict.fromkeys(runs["optimizer"]) if name in experiment.contestants]
-        wanted = experiment.plan(experiment, results.variants, names, runs["seed"].nunique(), known)
-        if any(run not in known for run in wanted):
+        if results.is_unfinished or (results.planned is None and _has_gaps(results)):
             warnings.append(f"Unfinished: an optimizer counts only once its search has ended. {again}.")
     elif set(results.variants) - set(runs["variant"]) or len(complete_runs(results)) < len(runs):
         warnings.append(f"Unfinished: a seed counts only once its whole grid has run. {again}.")

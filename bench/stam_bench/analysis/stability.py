@@ -1,16 +1,16 @@
 """The poster's experiments: which step sizes work, what Ω_T predicts, and the verdicts on its two claims."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
 
 import stam
-from stam_bench.analysis.scores import complete_runs, difference
-from stam_bench.analysis.statistics import Claim, estimate, number, unmeasured
+from stam_bench.analysis.estimates import estimate, number
+from stam_bench.analysis.scores import by_optimizer, complete_runs, difference
 from stam_bench.analysis.table import Table
+from stam_bench.analysis.verdicts import Claim, exceeds, unmeasured
 from stam_bench.experiments import EXPERIMENTS
 from stam_bench.experiments.poster import POSTER
 from stam_bench.optimizers.registry import OPTIMIZERS, WITH_STABILITY_INDEX, label
@@ -23,7 +23,7 @@ _GAP_CLOSED = 0.5
 _ORDERED = 0.75
 
 
-def sweep(results: Results, variant: str) -> Any:
+def sweep(results: Results, variant: str) -> pd.DataFrame:
     """The runs of the methods that have a stability index, with columns `index`, `bound` and `works` added.
 
     `bound` is the best loss found plus Ω_T, from the run's own δ and the distance to the seed's best point.
@@ -50,7 +50,7 @@ def sweep(results: Results, variant: str) -> Any:
         )
 
 
-def sweeps(stored: Mapping[str, Results]) -> Iterator[tuple[Results, str, Any]]:
+def sweeps(stored: Mapping[str, Results]) -> Iterator[tuple[Results, str, pd.DataFrame]]:
     for results in (stored[name] for name in SWEEPS if name in stored):
         for variant in results.variants:
             if len(runs := sweep(results, variant)):
@@ -61,39 +61,39 @@ def sweep_title(results: Results, variant: str) -> str:
     return EXPERIMENTS[results.name].title + (f", {variant}" if len(results.settings["variants"]) > 1 else "")
 
 
-def _largest_working(runs: Any) -> Any:
+def _largest_working(runs: pd.DataFrame) -> pd.DataFrame:
     """Seeds by methods, as log₁₀ α. Where nothing works, one step below the grid."""
-    exponents = np.log10(runs["learning_rate"])
+    exponents = runs["learning_rate"].map(np.log10)
     lowest, second = np.unique(exponents)[:2]
     return (
         exponents.where(runs["works"], 2 * lowest - second).groupby([runs["seed"], runs["optimizer"]]).max().unstack()
     )
 
 
-def _ordering(runs: Any) -> Any:
+def _ordering(runs: pd.DataFrame) -> pd.Series:
     """Per seed, how often Ω_T is lower at a step size that works than at one of the same method that does not."""
     shares = {}
     for (seed, name), own in runs.groupby(["seed", "optimizer"]):
         good, bad = (own.loc[own["works"] == works, "bound"].to_numpy() for works in (True, False))
         if good.size and bad.size:
             shares[seed, name] = np.mean((good[:, None] < bad) + 0.5 * (good[:, None] == bad))
-    return pd.Series(shares).groupby(level=0).mean() if shares else []
+    return pd.Series(shares).groupby(level=0).mean() if shares else pd.Series()
 
 
 def poster_claims(stored: Mapping[str, Results]) -> list[Claim]:
     claims = []
     for results, variant, runs in sweeps(stored):
         where, largest = sweep_title(results, variant), _largest_working(runs)
-        top = np.log10(runs["learning_rate"]).max()
+        top = runs["learning_rate"].map(np.log10).max()
         published = "up to α ≈ 10, against 1" if results.name.startswith("resnet") else "plotted"
         for name in ("sps", "ngn"):
             if gap := difference(largest, name, "sgd"):
                 statement = f"{where}: {label(name)} holds at step sizes where SGD fails"
                 basis = f"decades beyond SGD's largest working α; {gap.seeds} seeds"
                 # A method that still works at the top of the grid may hold further.
-                ours = "at least " * bool(largest[name].max() == top) + gap.text(signed=True, decimals=2)
+                ours = ("at least " if largest[name].max() == top else "") + gap.text(signed=True, decimals=2)
                 claims.append(
-                    Claim(statement, published, ours, gap.exceeds(), basis)
+                    Claim(statement, published, ours, exceeds(gap), basis)
                     if largest["sgd"].min() < top
                     else unmeasured(statement, published, "a step size at which SGD fails")
                 )
@@ -102,7 +102,7 @@ def poster_claims(stored: Mapping[str, Results]) -> list[Claim]:
             share = share._replace(low=max(share.low, 0), high=min(share.high, 1))
             basis = f"share of working and failing α that it orders correctly, against {_ORDERED}; {share.seeds} seeds"
             statement = f"{where}: Ω_T predicts the range that works"
-            claims.append(Claim(statement, "“qualitatively”", share.text(decimals=2), share.exceeds(_ORDERED), basis))
+            claims.append(Claim(statement, "“qualitatively”", share.text(decimals=2), exceeds(share, _ORDERED), basis))
     return claims
 
 
@@ -110,7 +110,7 @@ def sweep_tables(results: Results) -> list[Table]:
     tables = []
     for _, variant, runs in sweeps({results.name: results}):
         rows = []
-        for name, own in runs.groupby("optimizer", sort=False):
+        for name, own in by_optimizer(runs).items():
             by_rate = own.groupby("learning_rate")
             losses = by_rate["final_loss"].mean()
             working = by_rate["works"].mean().loc[lambda share: share > 0.5].index

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from stam_bench.analysis.estimates import number
 from stam_bench.analysis.standings import label, scored_runs, setting_text, tuning_runs
-from stam_bench.analysis.statistics import Claim, Verdict, number
 from stam_bench.analysis.table import Table
+from stam_bench.analysis.verdicts import Claim, Verdict
 from stam_bench.experiments.workloads import MODELS
 from stam_bench.optimizers.baselines import ADAMW
 from stam_bench.storage.results import Results

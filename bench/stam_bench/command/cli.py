@@ -79,14 +79,22 @@ def run(
 
 @app.command()
 def sweep(
-    source: Annotated[str, typer.Argument(metavar="FILE", help="A CSV, .npz or LIBSVM file, or my_task.py:NAME.")],
-    target: Annotated[str | None, typer.Option(metavar="COLUMN", help="What to predict.")] = None,
+    source: Annotated[str, typer.Argument(metavar="FILE", help="A table, an .npz or LIBSVM file, or my_task.py:NAME.")],
+    target: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="What to predict: a name, or a number from 1.")
+    ] = None,
     model: Annotated[str | None, typer.Option(help="linear, mlp, mlp:128,64 or cnn.", show_default="mlp")] = None,
     kind: Annotated[
         Literal["classification", "regression"] | None, typer.Option(help="If the target's values mislead.")
     ] = None,
     drop: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Leave it out. May be repeated.")] = None,
     text: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Take its numbers as categories.")] = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Use it, though it looks like an id.")
+    ] = None,
+    search: Annotated[
+        int | None, typer.Option(metavar="TRIALS", help="Further trials for each, over the rate, decay and betas.")
+    ] = None,
     optimizers: Annotated[str | None, typer.Option(help="Names from 'list', or your own, separated by commas.")] = None,
     seeds: Annotated[int | None, typer.Option(help="Runs for each setting.", show_default="3")] = None,
     steps: Annotated[int | None, typer.Option(help="The length of each run.")] = None,
@@ -107,6 +115,8 @@ def sweep(
         kind=kind,
         drop=drop or (),
         text=text or (),
+        keep=keep or (),
+        search=search,
         optimizers=None if optimizers is None else optimizers.split(","),
         seeds=seeds,
         steps=steps,

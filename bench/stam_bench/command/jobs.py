@@ -1,28 +1,21 @@
 """What each command does, apart from parsing its arguments."""
 
-import contextlib
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import pandas as pd
-
 from stam_bench.analysis import aggregate, published
-from stam_bench.analysis.findings import analyse
 from stam_bench.analysis.table import Table
-from stam_bench.command.terminal import make_console, show_findings, show_table
 from stam_bench.errors import BenchError, chosen
 from stam_bench.experiments import AGGREGATE, EXPERIMENTS, GROUPS, expand
 from stam_bench.experiments.experiment import Experiment, Inputs
 from stam_bench.experiments.population import FIRST_TASKS, POPULATION, population
+from stam_bench.experiments.session import Request, carry_out_all
 from stam_bench.optimizers.baselines import CONTESTANTS
 from stam_bench.optimizers.registry import OPTIMIZERS, PAPER_SEVEN
-from stam_bench.report.page import write_report
-from stam_bench.running import cluster
-from stam_bench.running.session import Request, carry_out
-from stam_bench.storage import provenance
+from stam_bench.report.publish import publish
+from stam_bench.report.terminal import make_console, show_table
 from stam_bench.storage.results import load_all
-from stam_bench.storage.store import size_label, write_settings, write_table, write_whole
 from stam_tasks.population import kind_of
 
 
@@ -81,50 +74,20 @@ def carry_out_and_report(
     scheduler: str | None = None,
     with_aggregate: bool = False,
 ) -> None:
-    names = [experiment.name for experiment, _ in requests] + [AGGREGATE] * with_aggregate
-    for results in load_all(out).values():
-        if results.quick != quick and len(results.runs):
-            raise BenchError(
-                f"{out} holds {size_label(results.quick)} results, which must not mix with "
-                f"{size_label(quick)} ones. They are left as they are; choose another --out."
-            )
-    console, gaps = make_console(stderr=True), {}
-    try:
-        with contextlib.nullcontext() if scheduler is None else cluster.connect(scheduler) as workers:
-            for experiment, request in requests:
-                for reason in carry_out(experiment, request, workers, console).values():
-                    gaps[f"{experiment.name}: {reason}"] = None
-    except KeyboardInterrupt:
-        console.print(f"Interrupted. Finished runs are in {out}, and the same command resumes.", soft_wrap=True)
-        raise
+    names = [experiment.name for experiment, _ in requests]
+    gaps = carry_out_all(out, quick, requests, scheduler, make_console(stderr=True))
     problems = ["Some data could not be had, and the report marks the gap.", *gaps] if gaps else []
     stored = load_all(out)
-    if AGGREGATE in names and not aggregate.scored(stored):
+    if with_aggregate and not aggregate.scored(stored):
         problems.append(f"{AGGREGATE} sums up the scored phases, and {out} holds none. Run some first, or run all.")
     if stored:
-        report(out, names)
+        publish(out, make_console(), [*names, AGGREGATE] if with_aggregate else names)
     if problems:
         raise BenchError("\n".join(problems))
 
 
-def _store_aggregate(out: Path) -> None:
-    stored = load_all(out)
-    if not (phases := aggregate.scored(stored)):
-        return
-    runs = pd.concat(phase.runs.assign(variant=phase.name + "/" + phase.runs["variant"]) for phase in phases)
-    settings = {"experiment": AGGREGATE, "quick": phases[0].quick, "variants": [], "grid": {}, "metric": None}
-    write_settings(out / AGGREGATE, settings | {"tasks": {}, "gaps": {}, "environments": [provenance.environment()]})
-    write_table(out / AGGREGATE, runs[[*runs.columns.drop("status"), "status"]])
-    summary = aggregate.summary(stored).assign(size=size_label(phases[0].quick))
-    write_whole(out / AGGREGATE / "summary.csv", summary.to_csv(index=False, lineterminator="\n"))
-
-
-def report(directory: Path, shown: Collection[str] | None = None) -> None:
-    if AGGREGATE in (shown or ()) or (directory / AGGREGATE).exists():
-        _store_aggregate(directory)
-    findings, console = analyse(directory), make_console()
-    show_findings(findings, findings.stored if shown is None else shown, console)
-    console.print(f"Report: {write_report(directory, findings)}", soft_wrap=True)
+def report(directory: Path) -> None:
+    publish(directory, make_console())
 
 
 def list_experiments() -> None:

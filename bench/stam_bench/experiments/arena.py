@@ -6,12 +6,12 @@ from functools import partial
 
 from stam_bench.experiments.arena_tasks import TASKS, Entry
 from stam_bench.experiments.experiment import Experiment, Inputs
+from stam_bench.experiments.families import ADAMW, FAMILIES
 from stam_bench.optimizers.auto_variants import ABLATIONS, AUTO, CEILINGS, LOSSES
 from stam_bench.optimizers.registry import OPTIMIZERS
-from stam_bench.optimizers.rivals import ADAMW, FAMILIES
 from stam_bench.running.lanes import one_lane
-from stam_bench.running.tuning import Family, Score, on_seeds, search
-from stam_bench.runs import Known, Run, untuned
+from stam_bench.running.tuning import Family, Score, search
+from stam_bench.runs import Known, Run, on_seeds, untuned
 from stam_tasks.task import Task
 
 LEVEL = 1.02
@@ -37,11 +37,15 @@ def single_setting(family: Family, tasks: Sequence[str], seeds: int, score: Scor
     if not cells or None in tuned or any(score(run) is None for runs in cells for run in runs):
         return None
 
-    def shortfall(runs: Sequence[Run]) -> tuple[int, float]:
-        ratios = [(score(run) or 0) / (score(best) or 1) for run, best in zip(runs, tuned, strict=True) if best]
-        return sum(not ratio <= LEVEL for ratio in ratios), statistics.median(ratios)
+    def ratios(runs: Sequence[Run]) -> list[float]:
+        return [(score(run) or 0) / (score(best) or 1) for run, best in zip(runs, tuned, strict=True) if best]
 
-    return min(cells, key=shortfall)[0]
+    return min(cells, key=lambda runs: shortfall(ratios(runs)))[0]
+
+
+def shortfall(ratios: Sequence[float]) -> tuple[int, float]:
+    """On how many tasks a setting is behind tuned AdamW, and then by how much on the median one."""
+    return sum(not ratio <= LEVEL for ratio in ratios), statistics.median(ratios)
 
 
 def _plan(arena: Experiment, variants: Sequence[str], names: Sequence[str], seeds: int, known: Known) -> Iterator[Run]:
@@ -84,4 +88,5 @@ ARENA = Experiment(
     metric=None,
     plan=_plan,
     lanes=one_lane,
+    follows_revisions=True,
 )

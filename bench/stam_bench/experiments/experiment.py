@@ -4,7 +4,9 @@ import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from jaxtyping import PyTree
 
 from stam_bench.optimizers.contestant import Contestant
 from stam_bench.optimizers.registry import OPTIMIZERS
@@ -40,7 +42,7 @@ class Experiment:
     data: str
     cost: str
     """Roughly how long it takes at full size on two cores."""
-    variants: Mapping[str, Callable[[Inputs], Any]]
+    variants: Mapping[str, Callable[[Inputs], PyTree]]
     """Builders of its tasks. They are called only when needed, as some load data."""
     optimizers: tuple[str, ...]
     grid: Mapping[str, tuple[float, ...]]
@@ -50,7 +52,7 @@ class Experiment:
     plan: Callable[["Experiment", Sequence[str], Sequence[str], int, Known], Iterable[Run]] = _whole_grid
     """The runs wanted for these variants, optimizers and seeds. It is asked again until it wants nothing new."""
     execute: Execute = train
-    lanes: Callable[[Any], int] = lanes_that_pay
+    lanes: Callable[[PyTree], int] = lanes_that_pay
     contestants: Mapping[str, Contestant] = dataclasses.field(default_factory=lambda: OPTIMIZERS)
     bouts: Callable[["Experiment", Sequence[str], Sequence[str], int, Known], list[Bout]] | None = None
     """In place of `plan`, for many tiny tasks: the work that is left, a task at a time."""
@@ -58,7 +60,7 @@ class Experiment:
     """Further settings that all the runs in a folder must share."""
     follows_revisions: bool = False
     """Whether `stam_auto` runs again when its code has changed, beside the rivals' stored runs."""
-    about: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    about: Mapping[str, object] = dataclasses.field(default_factory=dict)
     """What its analysis needs to know, where that is not in the code."""
 
     def runs(self, variant: str, optimizer: str, seeds: int) -> list[Run]:

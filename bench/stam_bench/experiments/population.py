@@ -11,8 +11,8 @@ from typing import NamedTuple
 from stam_bench.experiments.experiment import Experiment, Inputs
 from stam_bench.optimizers.baselines import ADAMW, CONTESTANTS, PLAIN_ADAM, PLAIN_RATE, TWICE
 from stam_bench.running.bouts import Bout, Unlearnable
-from stam_bench.running.tuning import Search, climb, on_seeds, other_rates, play_off, score_in
-from stam_bench.runs import TUNING_SEED, Known, Run, untuned
+from stam_bench.running.tuning import Search, climb, other_rates, play_off, score_in
+from stam_bench.runs import TUNING_SEED, Known, Run, on_seeds, untuned
 from stam_tasks.population import EDITION, Slot, number_of
 from stam_tasks.population.kinds import KINDS
 

@@ -6,8 +6,8 @@ from functools import partial
 from stam_bench.experiments.experiment import Experiment, Inputs
 from stam_bench.running.lanes import one_lane
 from stam_bench.running.runner import train
-from stam_bench.running.tuning import climb, on_seeds, other_rates, score_in
-from stam_bench.runs import Known, Run, untuned
+from stam_bench.running.tuning import climb, other_rates, score_in
+from stam_bench.runs import Known, Run, on_seeds, untuned
 from stam_models import Transformer
 from stam_tasks.data.text import CHARACTERS, load_shakespeare
 from stam_tasks.language import Text
@@ -51,4 +51,5 @@ RACE = Experiment(
     plan=_plan,
     execute=partial(train, timed=True),
     lanes=one_lane,
+    follows_revisions=True,
 )

@@ -11,9 +11,9 @@ from stam_bench.optimizers.baselines import ADAMW, CONTESTANTS
 from stam_bench.optimizers.contestant import Contestant
 from stam_bench.running.lanes import Lanes, one_lane
 from stam_bench.running.runner import train
-from stam_bench.running.tuning import climb, on_seeds, other_rates, score_in
+from stam_bench.running.tuning import climb, other_rates, score_in
 from stam_bench.running.work import Advance
-from stam_bench.runs import TUNING_SEED, Known, Outcome, Run, untuned
+from stam_bench.runs import TUNING_SEED, Known, Outcome, Run, on_seeds, untuned
 from stam_tasks import workloads
 from stam_tasks.task import Task
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, cast
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +13,8 @@ import stam
 from stam_bench.optimizers.contestant import Contestant
 
 
-def _auto(label: str, **options: Any) -> Contestant:
-    shown = "".join(f", {name}={'stam.' * (name == 'rule')}{value!r}" for name, value in options.items())
+def _auto(label: str, **options: PyTree) -> Contestant:
+    shown = "".join(f", {name}={'stam.' if name == 'rule' else ''}{value!r}" for name, value in options.items())
     code = f"stam.stam_auto(total_steps={{steps}}{shown})"
     return Contestant(label, partial(stam.stam_auto, **options), reads=(), takes_horizon=True, code=code)
 
@@ -25,7 +25,9 @@ def _with_loss(label: str, scale: float, offset: float) -> Contestant:
     def build(total_steps: int | None) -> optax.GradientTransformationExtraArgs:
         auto = stam.stam_auto(total_steps=total_steps)
 
-        def update(updates: PyTree, state: PyTree, params: PyTree = None, *, value: Any = None, **_: Any) -> Any:
+        def update(
+            updates: PyTree, state: PyTree, params: PyTree = None, *, value: PyTree = None, **_: object
+        ) -> PyTree:
             return auto.update(optax.tree.scale(scale, updates), state, params, value=scale * (value + offset))
 
         return optax.GradientTransformationExtraArgs(auto.init, update)
@@ -33,7 +35,7 @@ def _with_loss(label: str, scale: float, offset: float) -> Contestant:
     return _auto(label)._replace(build=build)
 
 
-def _without_loss(total_steps: int | None) -> optax.GradientTransformation:
+def without_loss(total_steps: int | None) -> optax.GradientTransformation:
     auto = stam.stam_auto(total_steps=total_steps)
     return optax.GradientTransformation(
         auto.init, lambda updates, state, params=None: auto.update(updates, state, params)
@@ -44,7 +46,7 @@ def _without_length(total_steps: int | None) -> optax.GradientTransformation:
     return stam.stam_auto()
 
 
-def _beta_from_noise(total_steps: int | None) -> optax.GradientTransformationExtraArgs:
+def beta_from_noise(total_steps: int | None) -> optax.GradientTransformationExtraArgs:
     """STAM's rule for β₁, fed the real ratio of signal to noise in place of the paper's statistic."""
 
     def update(updates: PyTree, state: PyTree, params: PyTree = None, **extra: PyTree) -> PyTree:
@@ -56,7 +58,7 @@ def _beta_from_noise(total_steps: int | None) -> optax.GradientTransformationExt
     return optax.GradientTransformationExtraArgs(stam.stam_auto(total_steps=total_steps).init, update)
 
 
-def _two_timescales(total_steps: int | None) -> optax.GradientTransformationExtraArgs:
+def two_timescales(total_steps: int | None) -> optax.GradientTransformationExtraArgs:
     """Adds half of a slow average of the steps, whose window grows to a twentieth of the run, as in AdEMAMix."""
     auto = stam.stam_auto(total_steps=total_steps)
 
@@ -74,8 +76,7 @@ def _two_timescales(total_steps: int | None) -> optax.GradientTransformationExtr
     return optax.GradientTransformationExtraArgs(init, update)
 
 
-def _built(label: str, build: Callable[..., optax.GradientTransformation]) -> Contestant:
-    code = f"stam.stam_auto, as {build.__name__} in {__name__} changes it"
+def _built(label: str, build: Callable[..., optax.GradientTransformation], code: str) -> Contestant:
     return _auto(label)._replace(build=build, code=code)
 
 
@@ -94,11 +95,11 @@ ABLATIONS = {
     "stam_auto_no_settling": _without("settling", settle_gain=0.0),
     "stam_auto_no_decay": _without("decay", hold=0.0, fitted_decay=0.0),
     "stam_auto_no_trained": _without("lower rate for trained weights", trained_reach=1.0),
-    "stam_auto_no_model": _built("no loss", _without_loss),
+    "stam_auto_no_model": _built("no loss", without_loss, f"{__name__}.without_loss({{steps}})"),
 }
 OTHER_FORMS = {
-    "stam_auto_no_length": _built("no length", _without_length),
-    "stam_auto_adaptive_beta": _built("β₁ from the noise", _beta_from_noise),
-    "stam_auto_two_timescales": _built("two timescales", _two_timescales),
+    "stam_auto_no_length": _built("no length", _without_length, "stam.stam_auto()"),
+    "stam_auto_adaptive_beta": _built("β₁ from the noise", beta_from_noise, f"{__name__}.beta_from_noise({{steps}})"),
+    "stam_auto_two_timescales": _built("two timescales", two_timescales, f"{__name__}.two_timescales({{steps}})"),
 }
 AUTO_VARIANTS = AUTO | CEILINGS | LOSSES | ABLATIONS | OTHER_FORMS

@@ -1,7 +1,7 @@
 """An optimizer as the runner sees it."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import optax
 from jaxtyping import PyTree
@@ -16,7 +16,7 @@ class Contestant(NamedTuple):
     """The hyperparameters that it is given. Runs that differ only in others are computed once."""
     calls_loss: bool = False
     """Whether `update` needs the loss as a function, which ties its compiled form to the task."""
-    schedule: Callable[[Any], optax.Schedule] = optax.constant_schedule
+    schedule: Callable[[float], optax.Schedule] = optax.constant_schedule
     """The nominal rate at each step, given the setting's."""
     knows_length: bool = False
     """Whether it is also given `total_steps`."""
@@ -28,6 +28,8 @@ class Contestant(NamedTuple):
     """Whether its runs may be spread over devices by `shard_map`."""
     code: str = ""
     """A line that builds it, with `{rate}`, `{steps}` and `{warm_up}` to fill in."""
+    b1_code: str = ""
+    """How that line takes a β₁, if not as `b1={0}`."""
     identity: str | None = None
     """Tells a user's optimizer from another of the same name."""
     stretch: int = 1
@@ -37,10 +39,10 @@ class Contestant(NamedTuple):
     def has_rate(self) -> bool:
         return "learning_rate" in self.reads
 
-    def length(self, steps: int, endless: bool) -> dict[str, int | None]:
+    def length(self, steps: int, is_stream: bool) -> dict[str, int | None]:
         """What it is told of the run's length."""
         if self.takes_horizon:
-            return {"total_steps": None if endless else steps}
+            return {"total_steps": None if is_stream else steps}
         return {"total_steps": steps} if self.knows_length else {}
 
     def setting(self, run: Run) -> dict[str, float]:

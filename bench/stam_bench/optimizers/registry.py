@@ -1,9 +1,9 @@
 """The contestants, by the names that the command and the stored results use."""
 
 from functools import partial, wraps
-from typing import Any
 
 import optax
+from jax.typing import ArrayLike
 
 import stam
 from stam_bench.optimizers.auto_variants import AUTO_VARIANTS
@@ -15,7 +15,7 @@ _UNDECAYED = ("learning_rate", "b1")
 _DECAYED_FIXED_B1 = ("learning_rate", "weight_decay")
 
 
-def _warm_up(learning_rate: Any) -> optax.Schedule:
+def _warm_up(learning_rate: float) -> optax.Schedule:
     return optax.linear_schedule(learning_rate / 100, learning_rate, 99)
 
 
@@ -23,7 +23,7 @@ def _sgd(learning_rate: optax.ScalarOrSchedule) -> optax.GradientTransformation:
     return stam.model_based(optax.sgd(learning_rate), "linear")  # the same steps, and their stability index
 
 
-def _plain(label: str, name: str, reads: tuple[str, ...] = ("learning_rate",), **options: Any) -> Contestant:
+def _plain(label: str, name: str, reads: tuple[str, ...] = ("learning_rate",), **options: float) -> Contestant:
     """A factory of `optax` or `stam`, called as its line of code calls it."""
     package, factory = name.split(".")
     build = getattr({"optax": optax, "stam": stam}[package], factory)
@@ -85,7 +85,7 @@ def with_stability_index(name: str, contestant: Contestant) -> Contestant:
         return contestant
 
     @wraps(contestant.build)
-    def build(**setting: Any) -> optax.GradientTransformation:
+    def build(**setting: ArrayLike | None) -> optax.GradientTransformation:
         return stam.model_based(contestant.build(**setting), "linear")
 
     inner = contestant.evaluated

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
+from jaxtyping import PyTree
 from matplotlib.figure import Figure
 
 from stam_bench.analysis.standings import FAILED, MATCHED, Standings, label
@@ -25,7 +26,7 @@ def auto_figures(stored: Mapping[str, Results]) -> Iterator[Drawing]:
             yield from draw(stored[name])
 
 
-def _lines(names: list[str], tuned: Collection[str] = (ADAMW,)) -> dict[str, dict[str, str]]:
+def _lines(names: list[str], tuned: Collection[str] = (ADAMW,)) -> dict[str, dict[str, PyTree]]:
     return {
         name: {"color": look["color"], "label": label(name) + (", tuned" if name in tuned else "")}
         for name, look in looks_for(names).items()

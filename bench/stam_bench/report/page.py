@@ -49,7 +49,7 @@ def write_report(directory: Path, findings: Findings) -> Path:
 def _save(drawing: Drawing, folder: Path, findings: Findings) -> dict[str, str]:
     """Write the figure as PDF and PNG, with its caveats printed on it; return what the page needs."""
     sources = [findings.stored[name] for name in drawing.sources]
-    caveats = [QUICK_WARNING] * any(results.quick for results in sources)
+    caveats = [QUICK_WARNING] if any(results.quick for results in sources) else []
     caveats += [note for results in sources for note in results.notes]
     caveats += [f"{results.name} lacks {', '.join(results.lacking)}." for results in sources if results.lacking]
     if caveats:

@@ -1,15 +1,16 @@
 """The paper's six figures, drawn from our runs, and the streams that it lacks."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 
 import stam
 from stam_bench.analysis import aggregate, streams
+from stam_bench.analysis.estimates import estimate
 from stam_bench.analysis.scores import complete_runs, scores_of
-from stam_bench.analysis.statistics import estimate
 from stam_bench.experiments import EXPERIMENTS
 from stam_bench.optimizers.registry import PAPER_SEVEN, STAM_FAMILY, label
 from stam_bench.report.style import GUIDE, Drawing, colour, look, panels, plotted, shared_legend, smoothed
@@ -38,7 +39,7 @@ def paper_figures(stored: aggregate.Stored) -> Iterator[Drawing]:
         yield _drift(traced["drift"])
 
 
-def _beta_at(ratio: Any, strength: float = 0.2) -> np.ndarray:
+def _beta_at(ratio: ArrayLike, strength: float = 0.2) -> np.ndarray:
     return np.asarray(stam.adaptive_beta(jnp.asarray(ratio), 0.9, strength))
 
 
@@ -55,7 +56,7 @@ def _mechanism() -> Drawing:
     return Drawing("figure1-mechanism", "Figure 1. The rule at its defaults, b1 = 0.9 and λ = 0.2.", figure)
 
 
-def _mean_curve(results: Results, rows: Any, name: str, curve: str) -> np.ndarray:
+def _mean_curve(results: Results, rows: pd.DataFrame, name: str, curve: str) -> np.ndarray:
     with np.errstate(invalid="ignore", over="ignore"):
         return results.curves(rows[rows["optimizer"] == name], curve).mean(axis=0)
 
@@ -117,12 +118,12 @@ def _rates(results: Results) -> Drawing:
     )
 
 
-def _memory(means: Any, phases: list[str]) -> Drawing:
+def _memory(means: pd.DataFrame, phases: list[str]) -> Drawing:
     figure, (axis,) = panels(1, height=3.2)
     for name in plotted(means.index):
         axis.plot(
-            means.at[name, "state_ratio"],
-            means.at[name, "accuracy"],
+            means["state_ratio"][name],
+            means["accuracy"][name],
             linestyle="",
             markersize=8,
             fillstyle="none",

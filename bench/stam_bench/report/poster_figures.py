@@ -1,10 +1,11 @@
 """The poster's three figures, drawn from our runs."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
 
 import stam
 from stam_bench.analysis.stability import sweep, sweep_title, sweeps
@@ -30,7 +31,7 @@ def poster_figures(stored: Mapping[str, Results]) -> Iterator[Drawing]:
         yield Drawing(f"poster3-{results.name}-{variant}", caption, figure, (results.name,))
 
 
-def _against_step_size(runs: Any, loss_name: str, with_bound: bool) -> Any:
+def _against_step_size(runs: pd.DataFrame, loss_name: str, with_bound: bool) -> Figure:
     figure, (loss, index) = panels(2, height=3.1)
     figure.set_figwidth(8)
     means = runs.groupby(["optimizer", "learning_rate"])[["final_loss", "bound", "index"]].mean()

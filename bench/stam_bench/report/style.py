@@ -1,10 +1,12 @@
 """One look for every figure."""
 
 import itertools
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import PyTree
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from stam_bench.optimizers.registry import label
@@ -60,7 +62,7 @@ class Drawing(NamedTuple):
     """The experiments that it is drawn from, whose caveats it carries."""
 
 
-def plotted(names: Any) -> list[str]:
+def plotted(names: Iterable[str]) -> list[str]:
     """Those of these optimizers that have a look, in the order of every legend."""
     present = set(names)
     return [name for name in _LOOKS if name in present]
@@ -70,19 +72,19 @@ def colour(name: str) -> str:
     return _LOOKS[name][0]
 
 
-def look(name: str) -> dict[str, Any]:
+def look(name: str) -> dict[str, PyTree]:
     return {"color": colour(name), "marker": _LOOKS[name][1], "label": label(name)}
 
 
-def looks_for(names: Sequence[str]) -> dict[str, dict[str, Any]]:
+def looks_for(names: Sequence[str]) -> dict[str, dict[str, PyTree]]:
     """Those without a look of their own borrow one that is not in use."""
     spare = itertools.cycle([name for name in _LOOKS if name not in names] or _LOOKS)
     return {name: look(name if name in _LOOKS else next(spare)) for name in names}
 
 
-def panels(columns: int, height: float = 2.9, **options: Any) -> tuple[Figure, Any]:
+def panels(columns: int, height: float = 2.9, **options: PyTree) -> tuple[Figure, list[Axes]]:
     figure = Figure(figsize=(max(6.0, min(3.3 * columns, 9.0)), height), layout="constrained")
-    return figure, figure.subplots(1, columns, squeeze=False, **options).ravel()
+    return figure, list(figure.subplots(1, columns, squeeze=False, **options).ravel())
 
 
 def shared_legend(figure: Figure) -> None:

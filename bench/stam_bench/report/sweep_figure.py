@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from stam_bench.analysis.answer import SWEEP, comparable_runs
+from stam_bench.analysis.answer import SWEEP, grid_runs
 from stam_bench.report.style import GUIDE, Drawing, looks_for, panels, shared_legend
 from stam_bench.storage.results import Results
 
@@ -13,7 +13,7 @@ def sweep_figures(stored: Mapping[str, Results]) -> Iterator[Drawing]:
     if SWEEP not in stored or not len(stored[SWEEP].traced.runs):
         return
     results = stored[SWEEP].traced
-    about, runs = results.settings["about"], comparable_runs(results)
+    about, runs = results.settings["about"], grid_runs(results)
     if not np.isfinite(runs["final_loss"]).any():
         return
     indices = results.curves(runs, "stability_index").mean(axis=1, dtype=float)
@@ -28,10 +28,13 @@ def sweep_figures(stored: Mapping[str, Results]) -> Iterator[Drawing]:
             if np.isfinite(own.index).all():
                 axis.plot(own[column], **look)
             elif own[column].notna().all():
-                axis.axhline(own[column].iloc[0], **look | {"marker": "", "linestyle": "--"})
+                axis.axhline(own[column].iloc[0], color=look["color"], label=look["label"], linestyle="--")
 
     lowest, untrained = means["final_loss"].min(), about["untrained"]
     loss.axhline(untrained, color=GUIDE, linestyle=":", linewidth=1, label=" untrained")
+    if (baseline := about.get("baseline")) is not None:
+        loss.axhline(baseline, color="black", linestyle=":", linewidth=1, label=" a constant")
+        untrained = max(untrained, baseline)
     loss.set(xscale="log", xlabel="learning rate", ylabel="validation loss")
     if 0 < lowest < untrained / 5:
         loss.set(yscale="log", ylim=(lowest / 1.2, untrained * 2))

@@ -5,22 +5,31 @@ import dataclasses
 import functools
 import hashlib
 import pickle
+import queue
 import sys
+import time
 import warnings
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
-from typing import Any
+from typing import TYPE_CHECKING
+
+from jaxtyping import PyTree
 
 from stam_bench.errors import BenchError
 from stam_bench.running.origins import is_users
 from stam_bench.running.work import Advance, Done, Piece, Work
 from stam_bench.storage import provenance
 
-_CONNECT_SECONDS, _WORKER_SECONDS = 10, 60
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+_CONNECT_SECONDS, _WORKER_SECONDS, _LOOK_SECONDS = 10, 60, 2
+_RESUME = "Finished runs are stored, and the same command resumes."
 
 
 @contextlib.contextmanager
-def connect(address: str) -> Iterator["Cluster"]:
+def connect(address: str, say: Callable[[str], None] = warnings.warn) -> Iterator["Cluster"]:
     try:
         import distributed
     except ModuleNotFoundError:
@@ -30,46 +39,88 @@ def connect(address: str) -> Iterator["Cluster"]:
     except (OSError, ValueError) as error:
         raise BenchError(f"No Dask scheduler answers at {address}: {error}. Start one with 'dask scheduler'.") from None
     with client:
-        try:
-            client.wait_for_workers(1, timeout=_WORKER_SECONDS)
-        except TimeoutError:
-            raise BenchError(f"{address} has no workers. Start some with 'dask worker {address}'.") from None
-        yield Cluster(client)
+        cluster = Cluster(client, address, say)
+        cluster.threads()
+        yield cluster
 
 
 class Cluster:
-    """Gives each worker a piece at a time. The scheduler keeps every input, so a dead worker's piece is done again."""
+    """Gives each of the workers' threads one piece at a time.
+
+    Dask holds a worker's death against every piece that the worker has, and gives up on a piece after a few. One that
+    it gives up on while others were running is tried again alone, so that only a piece's own deaths fail it.
+    """
 
     devices = 1
 
-    def __init__(self, client: Any) -> None:
-        self._client = client
-        self._sent: dict[int, tuple[Any, Any]] = {}
+    def __init__(self, client: "Client", address: str, say: Callable[[str], None]) -> None:
+        self._client, self._address, self._say = client, address, say
+        self._sent: dict[int, tuple[object, Future]] = {}
+
+    def threads(self) -> int:
+        """How many pieces can run at once. If none can, it says so, and waits a while for a worker."""
+        deadline = time.monotonic() + _WORKER_SECONDS
+        if not (count := self._count_threads()):
+            self._say(f"{self._address} has no workers. Waiting {_WORKER_SECONDS} s for one.")
+        while not count and time.monotonic() < deadline:
+            time.sleep(0.2)
+            count = self._count_threads()
+        if not count:
+            raise BenchError(
+                f"{self._address} has no workers. Start some with 'dask worker {self._address}'. {_RESUME}"
+            )
+        return count
+
+    def _count_threads(self) -> int:
+        threads: PyTree = self._client.nthreads()
+        return sum(threads.values())
 
     def finish(self, work: Iterable[Work], advance: Advance) -> Done:
+        suspects: list[Work] = []
+        killers: list[Work] = []
+        is_shared = self.threads() > 1
+        yield from self._run(deque(work), advance, self.threads, suspects if is_shared else killers)
+        yield from self._run(deque(suspects), advance, lambda: min(self.threads(), 1), killers)
+        if killers:
+            raise BenchError(
+                f"{len(killers)} piece(s) of work kept killing their worker, perhaps for lack of memory. {_RESUME}"
+            )
+
+    def _run(self, waiting: deque[Work], advance: Advance, room: Callable[[], int], failed: list[Work]) -> Done:
         import distributed
 
-        futures = distributed.as_completed([self._submit(piece) for piece in work], loop=self._client.loop)
-        for future in futures:
-            try:
-                finished, environment = pickle.loads(future.result())
-            except (CancelledError, distributed.KilledWorker, ImportError, OSError) as error:
-                raise BenchError(
-                    f"The cluster could not finish a run ({type(error).__name__}: {error}). Every worker needs "
-                    "stam-jax[dask], and memory for one run. Finished runs are stored, and the same command resumes."
-                ) from None
-            future.release()
-            advance(len(finished))
-            yield finished, environment
+        running: dict[Future, Work] = {}
+        ended: queue.SimpleQueue[Future] = queue.SimpleQueue()
+        try:
+            while waiting or running:
+                for _ in range(min(room() - len(running), len(waiting))):
+                    future = self._submit(waiting[0])
+                    running[future] = waiting.popleft()
+                    future.add_done_callback(ended.put)
+                with contextlib.suppress(queue.Empty):
+                    piece = running.pop(future := ended.get(timeout=_LOOK_SECONDS))
+                    try:
+                        finished, environment = pickle.loads(future.result())
+                    except distributed.KilledWorker:
+                        self._sent.clear()  # the blame may have fallen on a shared input
+                        failed.append(piece)
+                        continue
+                    advance(len(finished))
+                    yield finished, environment
+        except (CancelledError, ImportError, OSError) as error:
+            raise BenchError(
+                f"The cluster could not finish a run ({type(error).__name__}: {error}). Every worker needs "
+                f"stam-jax[dask]. {_RESUME}"
+            ) from None
 
-    def _submit(self, piece: Work) -> Any:
+    def _submit(self, piece: Work) -> "Future":
         if not isinstance(piece, Piece):
             return self._client.submit(_do, _packed(piece), provenance.numerics(), pure=False)
         bare = _packed(piece._replace(task=None, contestant=None))  # pyright: ignore[reportArgumentType]
         shared = (self._send(piece.task), self._send(piece.contestant))
         return self._client.submit(_do, bare, provenance.numerics(), *shared, pure=False)
 
-    def _send(self, value: Any) -> Any:
+    def _send(self, value: object) -> "Future":
         """Once for all the pieces that share it. As bytes, since Dask would look inside a tuple for tasks."""
         if id(value) not in self._sent:
             packed = _packed(value)
@@ -79,7 +130,7 @@ class Cluster:
         return self._sent[id(value)][1]
 
 
-def _packed(value: Any) -> bytes:
+def _packed(value: object) -> bytes:
     import cloudpickle
 
     # Workers have the libraries, but not the user's own files.
@@ -99,12 +150,12 @@ class _Parcel:
 
 
 @functools.lru_cache(maxsize=16)
-def _unpacked(parcel: _Parcel) -> Any:
+def _unpacked(parcel: _Parcel) -> object:
     """The same object each time, since compiled programs are found by it."""
     return pickle.loads(parcel.packed)
 
 
-def _do(piece: bytes, numerics: dict[str, Any], *shared: _Parcel) -> bytes:
+def _do(piece: bytes, numerics: dict[str, provenance.Json], *shared: _Parcel) -> bytes:
     if provenance.numerics() != numerics:
         raise BenchError(f"A worker has the JAX options {provenance.numerics()}, and this process {numerics}.")
     whole = pickle.loads(piece)

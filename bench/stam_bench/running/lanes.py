@@ -6,7 +6,7 @@ which other runs were asked for, and of how many devices there are.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -15,6 +15,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, PyTree
 
+from stam_bench.storage.provenance import is_typed_key
 from stam_tasks.task import Task
 
 MOST_LANES = 10
@@ -26,7 +27,7 @@ class Lanes(NamedTuple):
     per_device: int
     devices: int = 1
 
-    def map(self, function: Callable[..., Any], axes: tuple[int | None, ...]) -> Callable[..., Any]:
+    def map(self, function: Callable[..., PyTree], axes: tuple[int | None, ...]) -> Callable[..., PyTree]:
         """`function` in every lane. Arguments whose axis is `None` are shared."""
         mapped = _alone(function, axes) if self.per_device == 1 else jax.vmap(function, axes, axis_size=self.per_device)
         if self.devices == 1:
@@ -36,8 +37,8 @@ class Lanes(NamedTuple):
 
     def stack(self, trees: Sequence[PyTree]) -> PyTree:
         """One tree per lane; the last fills those that are left."""
-        filled = [*trees, *[trees[-1]] * (self.per_device * self.devices - len(trees))]
-        return self._place(jax.tree.map(lambda *leaves: np.stack(leaves), *filled), PartitionSpec(_AXIS))
+        padded = [*trees, *[trees[-1]] * (self.per_device * self.devices - len(trees))]
+        return self._place(jax.tree.map(_stacked, *padded), PartitionSpec(_AXIS))
 
     def share(self, tree: PyTree) -> PyTree:
         return self._place(tree, PartitionSpec())
@@ -50,7 +51,11 @@ class Lanes(NamedTuple):
         return Mesh(np.array(jax.local_devices()[: self.devices]), (_AXIS,))
 
 
-def _alone(function: Callable[..., Any], axes: tuple[int | None, ...]) -> Callable[..., Any]:
+def _stacked(*leaves: Array) -> Array | np.ndarray:
+    return jnp.stack(leaves) if is_typed_key(leaves[0]) else np.stack(leaves)
+
+
+def _alone(function: Callable[..., PyTree], axes: tuple[int | None, ...]) -> Callable[..., PyTree]:
     """`vmap` over a single lane, without its cost: it would compute both sides of every branch."""
 
     def mapped(*arguments: PyTree) -> PyTree:
@@ -77,6 +82,6 @@ def lanes_that_pay(task: Task) -> int:
     return MOST_LANES if operations <= _MAPPED_OPERATIONS and inputs.size <= _MAPPED_INPUTS else 1
 
 
-def one_lane(task: Any) -> int:
+def one_lane(task: object) -> int:
     """For searches that ask for a few runs at a time, and would leave lanes idle."""
     return 1

@@ -24,7 +24,7 @@ class Probe(eqx.Module):
 def measure(
     probe: Probe, contestant: Contestant, runs: Sequence[Run], lanes: Lanes, advance: Callable[[float], None]
 ) -> list[Outcome]:
-    length = contestant.length(probe.timed_steps + 100, endless=False)
+    length = contestant.length(probe.timed_steps + 100, is_stream=False)
     outcomes = [_measure(probe, contestant.build(**contestant.setting(run), **length), run.seed) for run in runs]
     advance(1)
     return outcomes

@@ -9,7 +9,7 @@ import jax
 import joblib
 
 from stam_bench.errors import BenchError
-from stam_bench.running.work import Advance, Done, Here, Work, Workers
+from stam_bench.running.work import Advance, Done, InProcess, Work, Workers
 from stam_bench.runs import Finished
 from stam_bench.storage import provenance
 
@@ -19,7 +19,7 @@ _MOST_PROCESSES = 8  # each holds about 2 GB
 def local_workers(pieces: int) -> Workers:
     """An accelerator belongs to one process."""
     count = min(joblib.cpu_count(), pieces, _MOST_PROCESSES)
-    return _Processes(count) if count > 1 and jax.default_backend() == "cpu" else Here()
+    return _Processes(count) if count > 1 and jax.default_backend() == "cpu" else InProcess()
 
 
 class _Processes(NamedTuple):
@@ -44,7 +44,7 @@ class _Processes(NamedTuple):
             ) from None
 
 
-def _prepare(numerics: dict[str, object]) -> None:
+def _prepare(numerics: dict[str, provenance.Json]) -> None:
     os.environ["PJRT_NPROC"] = "1"  # the size of XLA's thread pools
     for option, value in numerics.items():
         jax.config.update(option, value)

@@ -27,12 +27,17 @@ Length = tuple[tuple[str, int | None], ...]
 
 
 class Skeleton(NamedTuple):
-    """A task without its arrays, in a form that can key a cache whatever containers it holds."""
+    """A tree without its arrays, in a form that can key a cache whatever containers it holds."""
 
     structure: PyTree
     leaves: tuple[object, ...]
 
-    def with_arrays(self, arrays: Task) -> Task:
+    @classmethod
+    def of(cls, tree: PyTree) -> "Skeleton":
+        leaves, structure = jax.tree.flatten(eqx.filter(tree, eqx.is_array, inverse=True))
+        return cls(structure, tuple(leaves))
+
+    def with_arrays(self, arrays: PyTree) -> PyTree:
         return eqx.combine(arrays, self.structure.unflatten(self.leaves))
 
 

@@ -42,8 +42,7 @@ class _Latest(threading.local):
     def prepare(self, task: Task) -> None:
         if task is self.task:
             return
-        arrays, rest = eqx.partition(task, eqx.is_array)
-        self.skeleton = Skeleton(jax.tree.structure(rest), tuple(jax.tree.leaves(rest)))
+        arrays, self.skeleton = eqx.filter(task, eqx.is_array), Skeleton.of(task)
         self.arrays = functools.lru_cache(maxsize=2)(lambda lanes: lanes.share(arrays))
         # Not under `jit`: random draws compile slowly, and this way tasks share them.
         self.start = functools.lru_cache(maxsize=MOST_LANES)(
@@ -146,7 +145,7 @@ def _distance(start: PyTree, end: list[np.ndarray]) -> float:
             np.linalg.norm(last.astype(complex if np.iscomplexobj(last) else float) - np.asarray(first))
             for first, last in zip(jax.tree.leaves(start), end, strict=True)
         )
-        return float(np.linalg.norm(list(moves)))
+        return float(np.linalg.norm(np.fromiter(moves, float)))
 
 
 def _outcome(task: Task, evaluation: dict[str, float], cost: dict[str, float], curves: Columns) -> Outcome:

@@ -1,13 +1,14 @@
 """Timing an optimizer's step."""
 
 import time
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
 import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.typing import ArrayLike
 from jaxtyping import PyTree
 
 
@@ -15,7 +16,7 @@ def tree_bytes(tree: PyTree) -> int:
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
-def _squared_norm(params: PyTree) -> Any:
+def _squared_norm(params: PyTree) -> ArrayLike:
     """A loss for the optimizers that evaluate one."""
     return optax.tree.norm(params, squared=True)
 
@@ -35,12 +36,12 @@ class Stepper:
     ) -> None:
         optimizer = optax.with_extra_args_support(optimizer)
 
-        def step(params: PyTree, state: PyTree, grads: PyTree, loss: Any) -> tuple[PyTree, PyTree]:
+        def step(params: PyTree, state: PyTree, grads: PyTree, loss: jax.Array) -> tuple[PyTree, PyTree]:
             updates, state = optimizer.update(grads, state, params, value=loss, grad=grads, value_fn=_squared_norm)
             return optax.apply_updates(params, updates), state
 
-        def scanned(params: PyTree, state: PyTree, grads: PyTree, loss: Any) -> tuple[PyTree, PyTree]:
-            def body(carry: Any, _: None) -> tuple[Any, None]:
+        def scanned(params: PyTree, state: PyTree, grads: PyTree, loss: jax.Array) -> tuple[PyTree, PyTree]:
+            def body(carry: PyTree, _: None) -> tuple[PyTree, None]:
                 # Tied to the carry, or XLA would take the gradient's statistics out of the loop.
                 (params, state), fresh = jax.lax.optimization_barrier((carry, grads))
                 return step(params, state, fresh, loss), None
@@ -54,13 +55,14 @@ class Stepper:
         self.temporary_bytes: int | None = None
         started = time.perf_counter()
         if interface == "eager":
-            self._step: Any = step
+            self._step: Callable[..., PyTree] = step
             self.seconds()
         else:
             program = {"scan": scanned, "vmap": jax.vmap(step)}.get(interface, step)
             layout = jax.tree.map(lambda leaf: leaf.sharding, arguments[:2]) if interface == "sharded" else None
             self._step = jax.jit(program, donate_argnums=(0, 1), out_shardings=layout).lower(*arguments).compile()
-            self.temporary_bytes = self._step.memory_analysis().temp_size_in_bytes // (
+            analysis = self._step.memory_analysis()
+            self.temporary_bytes = (analysis.temp_size_in_bytes if analysis else 0) // (
                 _MAPPED if interface == "vmap" else 1
             )
         self.compile_seconds = time.perf_counter() - started
@@ -73,7 +75,7 @@ class Stepper:
         return (time.perf_counter() - started) / self._repeats
 
 
-def _placed(interface: str, leaf: Any) -> jax.Array:
+def _placed(interface: str, leaf: np.ndarray | jax.Array) -> jax.Array:
     """A copy, since donation needs buffers that nothing else shares."""
     copy = np.stack([leaf] * _MAPPED) if interface == "vmap" else np.array(leaf)
     if interface != "sharded":

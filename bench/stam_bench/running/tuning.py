@@ -3,9 +3,9 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from stam_bench.runs import Known, Run
+from stam_bench.runs import Known, Run, on_seeds
 
 B1S = (0.1, 0.5, 0.8, 0.9, 0.95, 0.98)
 _FIRST_B1S, _FINALISTS = (0.5, 0.9), 3
@@ -45,11 +45,6 @@ class Search(NamedTuple):
     wanted: list[Run]
     best: Run | None = None
     """On the first of its seeds; `None` until all that is wanted has been run."""
-
-
-def on_seeds(run: Run, seeds: int) -> list[Run]:
-    """The run's own seed, and those after it."""
-    return [run._replace(seed=run.seed + more) for more in range(seeds)]
 
 
 def climb(
@@ -110,8 +105,8 @@ def grown_rates(names: Sequence[str], loss: Callable[[str, float], float | None]
     low, high = rung_of(1e-4), rung_of(1)
     while True:
         rates = [rate_of(rung) for rung in range(low, high + 1, 2)]
-        curves: Any = [[loss(name, rate) for rate in rates] for name in names]
-        if any(None in curve for curve in curves):
+        curves = [[own for rate in rates if (own := loss(name, rate)) is not None] for name in names]
+        if any(len(curve) < len(rates) for curve in curves):
             return rates
         lower = low > _LOWEST_RUNG and any(
             _gains_at_start(curve, untrained) or min(curve) > untrained for curve in curves

@@ -3,10 +3,11 @@
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple, Protocol
 
 import jax
+from jaxtyping import PyTree
 
 from stam_bench.optimizers.contestant import Contestant
 from stam_bench.running.lanes import Lanes
@@ -14,14 +15,14 @@ from stam_bench.runs import Finished, Outcome, Run
 from stam_bench.storage import provenance
 
 Advance = Callable[[float], None]
-Execute = Callable[[Any, Contestant, Sequence[Run], Lanes, Advance], list[Outcome]]
+Execute = Callable[[PyTree, Contestant, Sequence[Run], Lanes, Advance], list[Outcome]]
 
 
 class Work(Protocol):
     def do(self, advance: Advance = ...) -> Finished: ...
 
 
-Done = Iterator[tuple[Finished, dict[str, object]]]
+Done = Iterator[tuple[Finished, dict[str, provenance.Json]]]
 """The outcomes of each piece of work as it ends, with a description of the machine that made them."""
 
 
@@ -36,7 +37,7 @@ class Piece(NamedTuple):
     """Runs of one optimizer that fit in its lanes. The runs of a group differ only in what the optimizer ignores."""
 
     execute: Execute
-    task: Any
+    task: PyTree
     contestant: Contestant
     lanes: Lanes
     groups: list[list[Run]]
@@ -53,8 +54,10 @@ class Piece(NamedTuple):
         return [(run, outcome) for group, outcome in zip(self.groups, outcomes, strict=True) for run in group]
 
 
-def pieces(execute: Execute, task: Any, contestant: Contestant, runs: Iterable[Run], lanes: Lanes) -> Iterator[Piece]:
-    alike: dict[Any, list[Run]] = defaultdict(list)
+def pieces(
+    execute: Execute, task: PyTree, contestant: Contestant, runs: Iterable[Run], lanes: Lanes
+) -> Iterator[Piece]:
+    alike: dict[Hashable, list[Run]] = defaultdict(list)
     for run in runs:
         alike[run.seed, *contestant.setting(run).items()].append(run)
     lanes = lanes if contestant.shardable else Lanes(lanes.per_device)
@@ -63,7 +66,7 @@ def pieces(execute: Execute, task: Any, contestant: Contestant, runs: Iterable[R
         yield piece(lanes if len(chunk) > lanes.per_device else Lanes(lanes.per_device), chunk)
 
 
-class Here:
+class InProcess:
     """Does the work in this process, on all of its devices."""
 
     @property

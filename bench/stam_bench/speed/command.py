@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from stam_bench.analysis.phases import describe_environments
 from stam_bench.analysis.table import Table
-from stam_bench.command.terminal import make_console, show_table
 from stam_bench.errors import chosen
+from stam_bench.report.terminal import make_console, show_table
 from stam_bench.running.timing import INTERFACES
 from stam_bench.speed import devices, steps, trees
 from stam_bench.speed.runner import runner_rows

@@ -6,7 +6,6 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -41,12 +40,14 @@ def _row(what: str, ours: float, theirs: float, by_hand: str) -> dict[str, str]:
     }
 
 
-def _loop(task: Task, run: Run, compile_step: Callable[[Any], Any]) -> Callable[[Callable[[], None]], None]:
+def _loop(
+    task: Task, run: Run, compile_step: Callable[[Callable[..., PyTree]], Callable[..., PyTree]]
+) -> Callable[[Callable[[], None]], None]:
     contestant = OPTIMIZERS[run.optimizer]
     optimizer = contestant.build(**contestant.setting(run))
 
     @compile_step
-    def step(model: PyTree, state: PyTree, batch: Batch) -> tuple[PyTree, PyTree, Any]:
+    def step(model: PyTree, state: PyTree, batch: Batch) -> tuple[PyTree, PyTree, jax.Array]:
         loss, grads = jax.value_and_grad(task.loss)(model, batch)
         updates, state = optimizer.update(grads, state, model)
         return optax.apply_updates(model, updates), state, loss
@@ -62,7 +63,7 @@ def _loop(task: Task, run: Run, compile_step: Callable[[Any], Any]) -> Callable[
     return loop
 
 
-def _step_seconds(loop: Callable[[Callable[..., None]], Any]) -> float:
+def _step_seconds(loop: Callable[[Callable[..., None]], object]) -> float:
     times: list[float] = []
     loop(lambda *_: times.append(time.perf_counter()))
     return float(np.median(np.diff(times)))

@@ -6,7 +6,7 @@ import multiprocessing
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,24 +21,24 @@ from stam_bench.speed.trees import TABLE_RATIO, Shapes
 _ADAMW = "optax.adamw"
 
 
-def _authors(name: str) -> Any:
+def _authors(name: str) -> optax.GradientTransformation | None:
     return getattr(importlib.import_module("stam_optimizer"), name)(1e-3, weight_decay=1e-4)
 
 
 def _adamw_with_sums(count: int) -> optax.GradientTransformation:
     """AdamW, and sums over a residual that nothing uses: what such statistics cost by themselves, in float32."""
-    adamw: Any = optax.adamw(1e-3)
+    adamw = optax.adamw(1e-3)
     terms = (lambda g, m: jnp.square(g - m), lambda g, m: jnp.abs(m - g))[:count]
 
-    def sums(grads: Any, state: Any) -> list[Any]:
+    def sums(grads: PyTree, state: PyTree) -> list[PyTree]:
         pairs = list(zip(grads, state[0].mu, strict=True))
         return [jnp.stack([term(*pair).sum() for pair in pairs]) for term in terms]
 
-    def init(params: Any) -> Any:
+    def init(params: PyTree) -> PyTree:
         inner = adamw.init(params)
         return inner, sums(params, inner)
 
-    def update(updates: Any, state: Any, params: Any = None) -> Any:
+    def update(updates: PyTree, state: PyTree, params: PyTree = None) -> PyTree:
         steps, inner = adamw.update(updates, state[0], params)
         return steps, (inner, sums(updates, inner))
 
@@ -60,9 +60,9 @@ def _muon() -> optax.GradientTransformation:
 
 
 class _Timed(NamedTuple):
-    build: Callable[[], Any]
+    build: Callable[[], PyTree]
     peer: str
-    build_peer: Callable[[], Any]
+    build_peer: Callable[[], PyTree]
 
 
 _POLYAK = "optax.polyak_sgd", partial(optax.polyak_sgd, 1e-3)
@@ -112,7 +112,7 @@ def _time_in_turns(case: Case, names: Sequence[str], rounds: int) -> list[dict[s
         jax.config.update("jax_num_cpu_devices", 2)
     random, dtype = np.random.default_rng(0), jnp.dtype(case.dtype)
     params, grads = ([random.standard_normal(shape, np.float32).astype(dtype) for shape in case.shapes] for _ in "pg")
-    builders: dict[str, Callable[[], Any]] = {_ADAMW: partial(optax.adamw, 1e-3)}
+    builders: dict[str, Callable[[], PyTree]] = {_ADAMW: partial(optax.adamw, 1e-3)}
     for name in names:
         builders[name] = TIMED[name].build
         if has_authors_package() or not TIMED[name].peer.startswith("stam-optimizer"):

@@ -6,19 +6,21 @@ import hashlib
 import inspect
 import os
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 import stam
 
+Json = bool | int | float | str | None | Sequence["Json"] | Mapping[str, "Json"]
+
 
 @functools.singledispatch
-def describe(value: Any) -> Any:
+def describe(value: PyTree) -> PyTree:
     """A task as JSON data. Arrays stand as their shape and digest, so other data counts as other settings."""
     if isinstance(value, type):
         return value.__name__
@@ -33,13 +35,23 @@ def describe(value: Any) -> Any:
     return value
 
 
-def describe_factory(build: Callable[..., Any]) -> dict[str, Any]:
+def describe_factory(build: Callable[..., object]) -> dict[str, Json]:
     """The numbers and switches that an optimizer is built with, unless a run's setting overrides them."""
     parameters = inspect.signature(build).parameters.values()
     return {p.name: p.default for p in parameters if isinstance(p.default, int | float | str)}
 
 
-def fingerprint(function: Callable[..., Any], *arguments: Any) -> str:
+def digests(tree: PyTree) -> str:
+    """One digest of all the arrays in a tree."""
+    arrays = (jax.random.key_data(leaf) if is_typed_key(leaf) else leaf for leaf in jax.tree.leaves(tree))
+    return hashlib.sha256("".join(describe(np.asarray(array)) for array in arrays).encode()).hexdigest()
+
+
+def is_typed_key(leaf: object) -> bool:
+    return isinstance(leaf, jax.Array) and jax.numpy.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def fingerprint(function: Callable[..., object], *arguments: PyTree) -> str:
     """A digest of what a function compiles to, the values that it closes over included."""
     return hashlib.sha256(jax.jit(function).lower(*arguments).as_text().encode()).hexdigest()
 
@@ -50,7 +62,7 @@ def revision(line: str) -> str:
     return hashlib.sha256("".join([line, *sources]).encode()).hexdigest()[:6]
 
 
-def numerics() -> dict[str, Any]:
+def numerics() -> dict[str, Json]:
     """The JAX options that change what a seed draws, or the precision of a run."""
     options = (
         "jax_enable_x64",
@@ -61,7 +73,7 @@ def numerics() -> dict[str, Any]:
     return {option: getattr(jax.config, option) for option in options}
 
 
-def environment() -> dict[str, Any]:
+def environment() -> dict[str, Json]:
     packages = ("stam-jax", "jax", "jaxlib", "optax", "equinox", "numpy")
     return {
         "versions": {"python": platform.python_version()} | {name: metadata.version(name) for name in packages},

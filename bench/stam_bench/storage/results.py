@@ -7,13 +7,15 @@ import math
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
+import pandas as pd
 
 from stam_bench.errors import BenchError
 from stam_bench.runs import Run
 from stam_bench.storage.runs_file import empty_runs, read_runs
+from stam_bench.storage.settings import Settings
 
 FORMAT_VERSION = 1
 RUNS_FILE, SETTINGS_FILE = "runs.csv", "settings.json"
@@ -24,9 +26,9 @@ class Results:
     """One experiment's stored runs, and the settings that made them."""
 
     folder: Path
-    settings: dict[str, Any]
-    runs: Any
-    """A pandas table with a row per run."""
+    settings: Settings
+    runs: pd.DataFrame
+    """A row per run."""
 
     @property
     def name(self) -> str:
@@ -66,6 +68,19 @@ class Results:
         return math.prod(map(len, self.settings["grid"].values()))
 
     @functools.cached_property
+    def planned(self) -> set[Run] | None:
+        """The runs that the latest search wanted, if it recorded them."""
+        plan = self.settings.get("plan")
+        return None if plan is None else {Run(*json.loads(run)) for run in plan["runs"]}
+
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether the latest search was cut short, or some of its runs have gone since."""
+        return self.planned is not None and not (
+            self.settings["plan"]["ended"] and self.planned <= set(runs_of(self.runs))
+        )
+
+    @functools.cached_property
     def traced(self) -> "Results":
         """Without the trained runs whose curves have been deleted."""
         if "distance" not in self.runs or not self.settings["variants"]:
@@ -73,7 +88,7 @@ class Results:
         kept = [not run.is_scored or curves_path(self.folder, run).exists() for run in runs_of(self.runs)]
         return dataclasses.replace(self, runs=self.runs[np.array(kept, bool)])
 
-    def curves(self, rows: Any, name: str) -> np.ndarray:
+    def curves(self, rows: pd.DataFrame, name: str) -> np.ndarray:
         """One curve of each of these rows, stacked."""
         curves = []
         for run in runs_of(rows):
@@ -90,15 +105,15 @@ def curves_path(folder: Path, run: Run) -> Path:
     return folder / "curves" / ("_".join(str(part) for part in run if part is not None) + ".npz")
 
 
-def runs_of(rows: Any) -> list[Run]:
+def runs_of(rows: pd.DataFrame) -> list[Run]:
     return [
         Run(variant, optimizer, int(seed), float(rate), float(decay), *(None if math.isnan(b) else b for b in betas))
         for variant, optimizer, seed, rate, decay, *betas in rows[list(Run._fields)].itertuples(index=False)
     ]
 
 
-def scores_by_run(rows: Any) -> dict[Run, Mapping[str, float]]:
-    return dict(zip(runs_of(rows), rows.to_dict("records"), strict=True))
+def scores_by_run(rows: pd.DataFrame) -> dict[Run, Mapping[str, float]]:
+    return dict(zip(runs_of(rows), cast(list[Mapping[str, float]], rows.to_dict("records")), strict=True))
 
 
 def load_all(directory: Path) -> dict[str, Results]:
@@ -114,7 +129,7 @@ def load(folder: Path) -> Results:
     return Results(folder, _read_settings(folder / SETTINGS_FILE), read_runs(path) if path.exists() else empty_runs())
 
 
-def _read_settings(path: Path) -> dict[str, Any]:
+def _read_settings(path: Path) -> Settings:
     try:
         settings = json.loads(path.read_text(encoding="utf-8-sig"))
         version = settings["format_version"]

@@ -1,68 +1,57 @@
 """Reading `runs.csv`, as the bench wrote it or as a spreadsheet saved it."""
 
-import io
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from stam_bench.errors import BenchError
 from stam_bench.runs import Run, worst_score
+from stam_tasks.data.delimited import read_delimited
+from stam_tasks.data.files import DataError
 
 _STATUSES = ("ok", "diverged")
 _NAMES = ("variant", "optimizer", "size", "status")
 _SCORES = ("final_loss", "final_accuracy", "online_loss", "recovery_steps", "score")
 _COSTS = ("parameter_bytes", "state_bytes", "peak_bytes", "step_microseconds", "seconds")
-_NUMBERS = (*Run._fields[2:], *_SCORES, *_COSTS, "distance", "attempt")
+_NUMBERS = (*Run._fields[2:], *_SCORES, *_COSTS, "distance", "attempt", "gain_error")
 
 
-def empty_runs() -> Any:
+def empty_runs() -> pd.DataFrame:
     return pd.DataFrame(columns=[*Run._fields, "final_loss", "size", "status"])
 
 
-def read_runs(path: Path) -> Any:
+def read_runs(path: Path) -> pd.DataFrame:
     try:
-        runs = _parse(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise BenchError(f"{path} cannot be used: {str(error).strip()}.") from None
+        runs = _parse(path)
+    except (OSError, ValueError, DataError) as error:
+        raise BenchError(
+            f"{path} cannot be used: {str(error).strip().rstrip('.')}. Correct it, or delete it to start again."
+        ) from None
     diverged = runs["status"] == "diverged"
     for metric in set(_SCORES) & set(runs):
         runs.loc[diverged, metric] = worst_score(metric)
     return runs
 
 
-def _parse(text: str) -> Any:
+def _parse(path: Path) -> pd.DataFrame:
     """The table, also as a spreadsheet saves it: any separator or case, a title, empty rows, decimal commas."""
-    lines = text.splitlines()
-    header = next((number for number, line in enumerate(lines) if "learning_rate" in line.lower()), None)
-    if header is None:
-        raise ValueError("it has no header with the column learning_rate")
-    separator = max(",;\t|", key=lines[header].count)
+    lines = path.read_text(encoding="utf-8-sig").splitlines(keepends=True)
     # The status comes last, so a row that a crash cut short is known by lacking both that and its line end.
-    torn = not text.endswith("\n") and not any(word in lines[-1].lower() for word in (*_STATUSES, "status"))
-    body = io.StringIO("\n".join(lines[header : -1 if torn else None]))
-    cells: Any = pd.read_csv(
-        body,
-        sep=separator,
-        dtype=str,
-        keep_default_na=False,
-        skip_blank_lines=False,
-        skipinitialspace=True,
-        header=None,
-    )
-    cells = cells.fillna("").apply(lambda column: column.str.strip())
-    cells.index += header + 1  # line numbers
-    cells = cells.set_axis(cells.iloc[0].str.lower().tolist(), axis=1).iloc[1:]
-    cells = cells.loc[(cells != "").any(axis=1), cells.columns != ""]
+    if lines and not lines[-1].endswith("\n") and not any(word in lines[-1].lower() for word in (*_STATUSES, "status")):
+        lines.pop()
+    if not any(line.strip("\0 \t\r\n") for line in lines):  # as a full disk or a power cut leaves it
+        return empty_runs()
+    table, _, separator = read_delimited("it", iter(lines), "learning_rate")
+    cells = pd.DataFrame(np.char.strip(table.to_numpy(str)), table.index, table.columns.str.lower(), dtype=str)
     if "b2" not in cells:  # it is optional, since few experiments search it
         cells.insert(len(cells.columns) - 1, "b2", "")
-    if missing := set(empty_runs()) - set(cells):
+    if missing := set(empty_runs().columns) - set(cells.columns):
         raise ValueError(f"it lacks the columns {', '.join(sorted(missing))}")
     if cells.columns.has_duplicates:
         raise ValueError(f"it has two columns named {cells.columns[cells.columns.duplicated()][0]}")
 
-    runs = pd.DataFrame({name: _column(name, cells[name], separator) for name in cells})
+    runs = pd.DataFrame({name: _column(name, cells[name], separator) for name in cells.columns})
     _refuse(~runs["status"].isin(_STATUSES), "a status other than ok or diverged")
     _refuse(
         runs[list(Run._fields[:-2])].replace("", np.nan).isna().any(axis=1),
@@ -79,11 +68,11 @@ def _parse(text: str) -> Any:
     return runs.astype({"seed": int}).reset_index(drop=True)
 
 
-def _column(name: str, cells: Any, separator: str) -> Any:
+def _column(name: str, cells: pd.Series, separator: str) -> pd.Series:
     if name not in _NUMBERS:  # a column that the user added is kept as it is
         return cells.str.lower() if name in _NAMES else cells
 
-    def number(line: int, cell: str) -> float:
+    def number(line: object, cell: str) -> float:
         try:
             return float((cell if separator == "," else cell.replace(",", ".")) or "nan")
         except ValueError:
@@ -92,6 +81,6 @@ def _column(name: str, cells: Any, separator: str) -> Any:
     return pd.Series([number(line, cell) for line, cell in cells.items()], cells.index, dtype=float)
 
 
-def _refuse(bad: Any, what: str) -> None:
+def _refuse(bad: pd.Series, what: str) -> None:
     if bad.any():
         raise ValueError(f"line {bad.idxmax()} has {what}")

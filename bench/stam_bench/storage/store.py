@@ -4,20 +4,23 @@ import contextlib
 import io
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import filelock
 import numpy as np
 import pandas as pd
+from jaxtyping import PyTree
 
 from stam_bench.errors import BenchError
 from stam_bench.optimizers.contestant import Contestant
-from stam_bench.runs import Finished
+from stam_bench.runs import Finished, Run
 from stam_bench.storage import provenance, results
 from stam_bench.storage.results import FORMAT_VERSION, RUNS_FILE, SETTINGS_FILE
 from stam_bench.storage.runs_file import empty_runs
+from stam_bench.storage.settings import Settings
+
+_BEFORE_REVISIONS = "0.1.0"
 
 
 def write_whole(path: Path, content: str | bytes) -> None:
@@ -28,11 +31,11 @@ def write_whole(path: Path, content: str | bytes) -> None:
     partial.replace(path)
 
 
-def write_table(folder: Path, runs: Any) -> None:
+def write_table(folder: Path, runs: pd.DataFrame) -> None:
     write_whole(folder / RUNS_FILE, runs.to_csv(index=False, lineterminator="\n"))
 
 
-def write_settings(folder: Path, settings: Mapping[str, Any]) -> None:
+def write_settings(folder: Path, settings: Mapping[str, PyTree]) -> None:
     write_whole(
         folder / SETTINGS_FILE,
         json.dumps({"format_version": FORMAT_VERSION} | dict(settings), indent=2) + "\n",
@@ -46,12 +49,10 @@ def size_label(quick: bool) -> str:
 class Store:
     """One experiment's folder. More seeds or optimizers add rows; any other change of settings is refused."""
 
-    def __init__(self, folder: Path, protocol: Mapping[str, Any]) -> None:
+    def __init__(self, folder: Path, protocol: Mapping[str, PyTree]) -> None:
         self._folder = folder
         protocol = json.loads(json.dumps(protocol))  # as it will read back
-        self._settings: dict[str, Any] = (
-            {"variants": []} | dict(protocol) | {"tasks": {}, "gaps": {}, "environments": []}
-        )
+        self._settings: Settings = {"variants": []} | dict(protocol) | {"tasks": {}, "gaps": {}, "environments": []}
         runs = traced = empty_runs()
         if (folder / RUNS_FILE).exists():
             stored = results.load(folder)
@@ -60,13 +61,13 @@ class Store:
                 self._settings, runs, traced = stored.settings, stored.runs, stored.traced.runs
         self._listed = set(results.runs_of(runs))
         self.done = results.scores_by_run(traced)
-        self._columns: list[str] = list(runs)
+        self._columns: list[str] = list(runs.columns)
         write_settings(folder, self._settings)
         write_table(folder, runs)
 
     @classmethod
     @contextlib.contextmanager
-    def open(cls, folder: Path, protocol: Mapping[str, Any]) -> Iterator["Store"]:
+    def open(cls, folder: Path, protocol: Mapping[str, PyTree]) -> Iterator["Store"]:
         folder.mkdir(parents=True, exist_ok=True)
         try:
             lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
@@ -77,7 +78,7 @@ class Store:
         with lock:
             yield cls(folder, protocol)
 
-    def record_task(self, variant: str, task: Any) -> None:
+    def record_task(self, variant: str, task: PyTree) -> None:
         self._settings["gaps"].pop(variant, None)
         if variant not in self._settings["variants"]:
             self._settings["variants"].append(variant)
@@ -97,7 +98,7 @@ class Store:
 
     def record_revision(self, name: str, revision: str) -> None:
         """The runs of other code stay, as NAME@REVISION, and get their name back if that code returns."""
-        earlier = self._settings.get("revisions", {}).get(name, revision)
+        earlier = self._settings.get("revisions", {}).get(name, _BEFORE_REVISIONS)
         if earlier != revision:
             self._rename(name, f"{name}@{earlier}")
         self._record("revisions", name, revision, used=False)
@@ -117,16 +118,20 @@ class Store:
         self._listed = {renamed.get(run, run) for run in self._listed}
         self.done = {renamed.get(run, run): scores for run, scores in self.done.items()}
 
-    def record_about(self, about: Mapping[str, Any]) -> None:
+    def record_about(self, about: Mapping[str, PyTree]) -> None:
         for key, value in about.items():
             # Labels of optimizers that ran earlier stay.
             earlier = self._settings.get("about", {}).get(key)
             self._record("about", key, (earlier or {}) | value if isinstance(value, dict) else value, used=False)
 
+    def record_plan(self, runs: Iterable[Run], ended: bool) -> None:
+        self._settings["plan"] = {"ended": ended, "runs": list(map(json.dumps, runs))}
+        write_settings(self._folder, self._settings)
+
     def record_gap(self, variant: str, reason: str) -> None:
         self._record("gaps", variant, reason, used=False)
 
-    def add(self, finished: Finished, environment: Mapping[str, Any]) -> None:
+    def add(self, finished: Finished, environment: Mapping[str, PyTree]) -> None:
         if environment not in self._settings["environments"]:
             self._settings["environments"].append(environment)
             write_settings(self._folder, self._settings)
@@ -159,14 +164,14 @@ class Store:
         self._listed.update(run for run, _ in finished)
         self.done.update((run, outcome.scores) for run, outcome in finished)
 
-    def _record(self, kind: str, name: str, description: Any, used: bool) -> None:
+    def _record(self, kind: str, name: str, description: PyTree, used: bool) -> None:
         recorded = self._settings.setdefault(kind, {})
         if used and name in recorded:
             self._require_same(recorded[name], description, f" for {name}")
         recorded[name] = description
         write_settings(self._folder, self._settings)
 
-    def _require_same(self, stored: Mapping[str, Any], wanted: Mapping[str, Any], whose: str = "") -> None:
+    def _require_same(self, stored: Mapping[str, PyTree], wanted: Mapping[str, PyTree], whose: str = "") -> None:
         for key, value in wanted.items():
             if stored.get(key) != value:
                 raise BenchError(

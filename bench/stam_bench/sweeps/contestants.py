@@ -1,13 +1,12 @@
 """The optimizers of a sweep: the bench's and the user's, each recording its stability index."""
 
+import inspect
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
 
-import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import PyTree
+from jaxtyping import Array, PyTree
 
 from stam_bench.errors import BenchError
 from stam_bench.optimizers.contestant import Contestant
@@ -16,6 +15,8 @@ from stam_bench.storage.provenance import fingerprint
 from stam_bench.sweeps.user_code import users_fault
 
 USUAL = ("stam_auto", "adamw", "adamw_cosine", "stam", "stam_lite", "sgd", "sps", "ngn")
+Factory = Callable[..., optax.GradientTransformation | optax.MultiSteps]
+_SEARCHED = ("weight_decay", "b1", "b2")
 
 
 def stored_name(name: str) -> str:
@@ -23,10 +24,11 @@ def stored_name(name: str) -> str:
     return re.sub(r"\W+", "_", name.lower()).strip("_")
 
 
-def contestants(own: Mapping[str, Callable[[Any], Any]], model: PyTree) -> dict[str, Contestant]:
+def contestants(own: Mapping[str, Factory], params: PyTree, owner: str, is_search: bool) -> dict[str, Contestant]:
+    """`owner` is the name that the user's `Problem` has in the line to paste."""
     if not isinstance(own, Mapping):
         raise BenchError("A Problem's optimizers are a dictionary, such as {'adam': optax.adam}.")
-    everyone = {name: with_stability_index(name, contestant) for name, contestant in OPTIMIZERS.items()}
+    everyone = {name: with_stability_index(name, _with_b2(contestant)) for name, contestant in OPTIMIZERS.items()}
     names = set()
     for label, factory in own.items():
         name = stored_name(label)
@@ -35,27 +37,30 @@ def contestants(own: Mapping[str, Callable[[Any], Any]], model: PyTree) -> dict[
         if not callable(factory):
             raise BenchError(f"The optimizer {label!r} must be a function of the rate: lambda rate: optax.adam(rate).")
         names.add(name)
-        everyone[name] = _checked(label, factory, model)
+        everyone[name] = _checked(label, factory, params, owner, is_search)
     return everyone
 
 
-def _checked(label: str, factory: Callable[[Any], Any], model: PyTree) -> Contestant:
-    def build(learning_rate: Any) -> optax.GradientTransformation:
-        optimizer = factory(learning_rate)
-        return optax.with_extra_args_support(
-            optimizer.gradient_transformation() if _accumulates(optimizer) else optimizer
-        )
+def _with_b2(contestant: Contestant) -> Contestant:
+    """The bench's experiments leave it alone. Muon, Prodigy and schedule-free AdamW are built without it."""
+    has_b2 = "b1" in contestant.reads and not contestant.b1_code and "schedule_free" not in contestant.code
+    return contestant._replace(reads=(*contestant.reads, "b2")) if has_b2 else contestant
 
-    def one_step(rate: Any, model: PyTree) -> PyTree:
-        optimizer = optax.with_extra_args_support(contestant.build(learning_rate=rate))
-        extra = {"value": rate, "grad": model, "value_fn": lambda model: optax.tree.norm(model, squared=True)}
-        return optimizer.update(model, optimizer.init(model), model, **extra)
 
-    code = f"problem.optimizers[{label!r}]({{rate}})".replace(repr(label), re.sub(r"([{}])", r"\1\1", repr(label)))
-    contestant = with_stability_index("", Contestant(label, build, calls_loss=True, code=code))
+def _checked(label: str, factory: Factory, params: PyTree, owner: str, is_search: bool) -> Contestant:
+    def build(learning_rate: Array, **setting: Array) -> optax.GradientTransformation:
+        optimizer = factory(learning_rate, **setting)
+        return optimizer.gradient_transformation() if isinstance(optimizer, optax.MultiSteps) else optimizer
+
+    def one_step(setting: dict[str, Array], params: PyTree) -> PyTree:
+        optimizer, value = optax.with_extra_args_support(contestant.build(**setting)), setting["learning_rate"]
+        extra = {"value": value, "grad": params, "value_fn": lambda tried: optax.tree.norm(tried, squared=True)}
+        return optimizer.update(params, optimizer.init(params), params, **extra)
+
+    searched = [name for name in _SEARCHED if is_search and name in inspect.signature(factory).parameters]
+    quoted = re.sub(r"([{}])", r"\1\1", repr(label))
+    code = f"{owner}.optimizers[{quoted}]({{rate}}{', weight_decay=0.0' if 'weight_decay' in searched else ''})"
+    reads = ("learning_rate", *searched)
+    contestant = with_stability_index("", Contestant(label, build, reads, calls_loss=True, code=code))
     with users_fault(f"The optimizer {label!r}, whose rate is a traced array,"):
-        return contestant._replace(identity=fingerprint(one_step, jnp.float32(1), jax.device_get(model)))
-
-
-def _accumulates(optimizer: Any) -> bool:
-    return isinstance(optimizer, optax.MultiSteps)
+        return contestant._replace(identity=fingerprint(one_step, dict.fromkeys(reads, jnp.float32(1)), params))

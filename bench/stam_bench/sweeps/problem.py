@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
 
 import optax
 from jaxtyping import PRNGKeyArray, PyTree
@@ -10,28 +9,36 @@ from jaxtyping import PRNGKeyArray, PyTree
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Problem:
-    """What a sweep trains. Give `data` or `batches`. The functions must work under `jax.jit` and `jax.vmap`.
-
-    Args:
-        init: Makes a model from a random key: any tree. Its floating-point arrays are trained.
-        loss: The mean loss of a model on a batch, as a scalar. SPS and NGN take it to be at least zero.
-        data: A tree of arrays with a row per example. Batches of `batch_size` rows are drawn from it.
-        batches: A function from a random key to a batch, or an iterable of batches of one shape, which is
-            read once and repeated if it runs out.
-        validation: One batch to score on. By default a fifth of `data` or of the iterable is held out, and a
-            function gives twenty batches of its own.
-        score: What to rank by on the validation data, lower being better. By default the loss.
-        steps: The length of each run.
-        batch_size: Rows in a batch from `data`.
-        optimizers: More contestants by name, each a function from a learning rate to an Optax optimizer.
-    """
+    """What a sweep trains. The functions must work under `jax.jit` and `jax.vmap`."""
 
     init: Callable[[PRNGKeyArray], PyTree]
-    loss: Callable[[Any, Any], Any]
+    """Makes a model from a random key: any tree."""
+    loss: Callable[..., PyTree]
+    """The mean loss of a model on a batch: `loss(model, batch)`, or `loss(model)` if there is no data. It may return
+    `(loss, aux)`. If it has required parameters named `key` or `step`, it gets a fresh key and the step's number."""
     data: PyTree = None
+    """A tree of arrays with a row per example. Batches of `batch_size` rows are drawn from it."""
     batches: Callable[[PRNGKeyArray], PyTree] | Iterable[PyTree] | None = None
+    """In place of `data`: a function from a random key to a batch, or an iterable of batches of one shape, which is
+    read once and repeated if it runs out. With neither, every step is on the whole loss."""
     validation: PyTree = None
-    score: Callable[[Any, Any], Any] | None = None
+    """One batch to score on. By default a fifth of `data` or of the iterable is held out, and a function gives twenty
+    batches of its own."""
+    score: Callable[..., PyTree] | None = None
+    """What to rank by on the validation data, lower being better. It is called as `loss` is, which is the default."""
+    baseline: float | None = None
+    """The score of a constant prediction, or of whatever else a model must beat to be of use."""
+    trainable: PyTree = None
+    """Which leaves are trained: a tree of booleans, a prefix of one, or a function from the model to one. By default,
+    every floating-point array that `advance` does not replace."""
+    advance: Callable[[PyTree, PyTree], PyTree] | None = None
+    """From the model and the loss's `aux` to the model with its running state, such as batch statistics, moved on."""
     steps: int = 500
+    """The length of each run."""
     batch_size: int = 64
-    optimizers: Mapping[str, Callable[[Any], optax.GradientTransformation]] = dataclasses.field(default_factory=dict)
+    """Rows in a batch from `data`."""
+    optimizers: Mapping[str, Callable[..., optax.GradientTransformation | optax.MultiSteps]] = dataclasses.field(
+        default_factory=dict
+    )
+    """More contestants by name, each a function from a learning rate to an Optax optimizer. A search also varies its
+    parameters named `b1`, `b2` and `weight_decay`."""

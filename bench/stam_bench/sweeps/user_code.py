@@ -26,8 +26,8 @@ def users_fault(doing: str) -> Iterator[None]:
         raise BenchError(f"{doing} failed{own[-1] if own else ''}: {type(error).__name__}: {message}") from error
 
 
-def load_problem(path: Path, name: str) -> Problem:
-    """The `Problem` of this name in a Python file, or the one that a function of this name returns."""
+def load_problem(path: Path, name: str) -> tuple[Problem, str]:
+    """The `Problem` of this name in a Python file, or that a function of this name returns; and code that gives it."""
     spec = importlib.util.spec_from_file_location(f"stam_problem_{path.stem}", path)
     if not path.is_file() or spec is None or spec.loader is None:
         raise BenchError(f"There is no file {path}.")
@@ -42,7 +42,7 @@ def load_problem(path: Path, name: str) -> Problem:
             hint = f"Its Problems: {', '.join(problems)}." if problems else "It defines no Problem."
             raise BenchError(f"{path} has no {name!r}. {hint}" if name else f"Write {path}:NAME. {hint}")
         found = getattr(module, name)
-        found = found() if callable(found) else found
+        found, code = (found(), f"{name}()") if callable(found) else (found, name)
     if not isinstance(found, Problem):
         raise BenchError(f"{name} in {path} is a {type(found).__name__}, not a stam_bench.sweeps.Problem.")
-    return found
+    return found, code

@@ -4,9 +4,9 @@ import io
 import itertools
 import re
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_matrix
 
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 _ROW = re.compile(rf"\s*(?:{_NUMBER}(?:\s+qid:\d+)?(?:\s+\d+:{_NUMBER})*)?\s*(?:#.*)?\s*")
@@ -20,13 +20,13 @@ def looks_like_libsvm(path: Path) -> bool:
     return begins and any(re.match(rf"\s*{_NUMBER}(\s+qid:\d+)?\s+\d+:{_NUMBER}(\s|$)", line) for line in lines)
 
 
-def read_libsvm(path: Path, features: int | None = None) -> tuple[Any, np.ndarray]:
+def read_libsvm(path: Path, features: int | None = None) -> tuple[csr_matrix, np.ndarray]:
     """A sparse matrix and its labels. Raises `ValueError`, with the first bad line where it can be told."""
     from sklearn import datasets  # a second to import, which most commands need not pay
 
     text = path.read_text(encoding="utf-8-sig")
     try:
-        parsed: Any = datasets.load_svmlight_file(io.BytesIO(text.encode()), n_features=features)
+        parsed = datasets.load_svmlight_file(io.BytesIO(text.encode()), n_features=features)
     except (ValueError, OverflowError) as error:
         for number, line in enumerate(text.splitlines(), 1):
             indices = [int(index) for index in re.findall(r"\s(\d+):", line)]

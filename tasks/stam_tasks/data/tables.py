@@ -1,7 +1,7 @@
 """The small data sets: scikit-learn's digits, and vowel and dna from the LIBSVM collection."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -27,8 +27,9 @@ DNA = Table(Source("dna", _LIBSVM, {"dna.scale": None}), rows=2000, features=180
 def load_digits() -> Stored:
     """1,797 images of 8×8 pixels in [0, 1]. They ship with scikit-learn."""
     from sklearn import datasets  # a second to import, which most experiments need not pay
+    from sklearn.utils import Bunch
 
-    digits: Any = datasets.load_digits()
+    digits = cast(Bunch, datasets.load_digits())
     return Stored(Split(Batch((digits.images / 16).astype(np.float32), digits.target.astype(np.int32))))
 
 

@@ -1,23 +1,28 @@
 """From a table to examples: the kind of task, a validation split, and inputs of unit size."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from stam_tasks.data import numerals
 from stam_tasks.data.files import DataError
-from stam_tasks.data.user.limits import check_size
-from stam_tasks.data.user.numerals import tidy
-from stam_tasks.data.user.sheet import Sheet
+from stam_tasks.data.limits import check_size
+from stam_tasks.data.user.dates import date_inputs
+from stam_tasks.data.user.sheet import Sheet, listed
 from stam_tasks.examples import Split, Stored
 from stam_tasks.task import Batch
 
 Kind = Literal["classification", "regression"]
 _FEWEST_ROWS, _VALIDATION_SHARE, _MOST_VALIDATION_ROWS = 10, 0.2, 20_000
 _MOST_NUMBERED_CLASSES, _MOST_CLASSES, _MOST_CATEGORIES = 30, 1000, 50
+_BLOCK_CELLS = 10**7
 
 
 class Encoded(NamedTuple):
@@ -26,32 +31,34 @@ class Encoded(NamedTuple):
     notes: list[str]
 
 
-def hold_out(rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """The rows to train and to validate on: the same for every seed and optimizer."""
-    order = np.random.default_rng(0).permutation(rows)
-    held = min(math.ceil(_VALIDATION_SHARE * rows), _MOST_VALIDATION_ROWS)
-    return np.sort(order[held:]), np.sort(order[:held])
+def hold_out(classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows to train and to validate on: the same for every seed and optimizer, with a like share of each class."""
+    order = np.random.default_rng(0).permutation(len(classes))
+    order = order[np.argsort(classes[order], kind="stable")]
+    count = min(math.ceil(_VALIDATION_SHARE * len(order)), _MOST_VALIDATION_ROWS)
+    held = ((np.arange(count) + 0.5) * len(order) / count).astype(int)
+    return np.sort(np.delete(order, held)), np.sort(order[held])
 
 
 def encode(path: Path, sheet: Sheet, kind: Kind | None = None) -> Encoded:
-    notes, table = list(sheet.notes), sheet.columns
-    column = table[sheet.target]
-    labelled = np.flatnonzero(_words(column)[0] >= 0 if _is_text(column) else column.notna())
+    notes, table = list(sheet.notes), sheet.columns.drop(columns=sheet.target)
+    labels = _cleaned(path, sheet.columns[sheet.target], sheet.na_is_a_class)
+    if labels.dtype == "category" and labels.nunique() == 1:  # then NA can only be the other class
+        labels = _cleaned(path, sheet.columns[sheet.target], na_is_a_word=True)
+    labelled = np.flatnonzero(labels.notna())
     if unlabelled := len(table) - len(labelled):
         notes.append(f"Left out {unlabelled:,} row(s) with an empty {sheet.target!r}.")
     if len(labelled) < _FEWEST_ROWS:
         raise DataError(f"{path} has {len(labelled)} row(s) with a {sheet.target!r}; a sweep needs {_FEWEST_ROWS}.")
-    train, validation = hold_out(len(labelled))
-    rows, count = labelled[np.concatenate([train, validation])], len(train)
-
-    targets, outputs, note = _targets(path, sheet.target, table[sheet.target].iloc[rows], count, kind)
-    features = {name: _Feature.of(path, name, table[name].iloc[rows], count) for name in table if name != sheet.target}
+    targets, outputs, note = _targets(path, labels.iloc[labelled], kind)
+    train, validation = hold_out(targets if outputs > 1 else np.zeros(len(targets)))
+    order, count = np.concatenate([train, validation]), len(train)
+    targets = targets[order] if outputs > 1 else _scaled(targets[order, None], count)
     if sheet.image_shape is None:
-        inputs = _inputs(path, table, rows, features)
+        inputs, remarks = _inputs(path, table, labelled[order], count)
     else:
-        inputs = _pixels(path, table.drop(columns=sheet.target).to_numpy()[rows], count, sheet.image_shape)
-        features = {}
-    notes += [note, *_describe(features)]
+        inputs, remarks = _pixels(path, table.to_numpy()[labelled[order]], count, sheet.image_shape), []
+    notes += [note, *remarks]
     notes.append(
         f"Trains on {count:,} rows, which alone set the standardisation, and validates on {len(validation):,}."
     )
@@ -59,113 +66,94 @@ def encode(path: Path, sheet: Sheet, kind: Kind | None = None) -> Encoded:
     return Encoded(Stored(Split(*parts)), outputs, notes)
 
 
-def _is_text(cells: Any) -> bool:
-    return isinstance(cells.dtype, pd.CategoricalDtype)
+def _cleaned(path: Path, column: pd.Series, na_is_a_word: bool = False) -> pd.Series:
+    """Text gets one spelling for each word, in which case counts only between single letters. Numbers are checked."""
+    if column.dtype.kind == "f" and (huge := column.abs() > 1e150).any():
+        line = column.index[huge][0]
+        raise DataError(f"Row or line {line} of {path} has {column[line]} in {column.name!r}. Correct or empty it.")
+    if column.dtype != "category":
+        return column
+    first: dict[str, str] = {}
+    empty = ("", "?") if na_is_a_word else numerals.MISSING_AMONG_WORDS
+    words = (word for word in column.unique() if word.casefold() not in empty)
+    spellings = {word: first.setdefault(word if len(word) == 1 else word.casefold(), word) for word in words}
+    return column.astype(object).map(spellings).astype("category")
 
 
-def _words(cells: Any) -> tuple[np.ndarray, list[str]]:
-    """Codes in order of appearance, −1 for an empty cell or "?". Case counts only between single letters."""
-    codes, spellings = pd.factorize(cells)
-    spellings = [tidy(str(word)) for word in spellings]
-    merged, _ = pd.factorize(
-        np.array([None if w in "?" else w if len(w) == 1 else w.casefold() for w in spellings], object)
-    )
-    first = dict(zip(merged[::-1], spellings[::-1], strict=True))
-    return np.append(merged, -1)[codes], [first[code] for code in range(merged.max(initial=-1) + 1)]
-
-
-def _numbers(path: Path, name: str, cells: Any) -> np.ndarray:
-    values = cells.to_numpy(float)
-    if (endless := np.abs(values) > 1e150).any():
-        line = cells.index[endless].min()
-        raise DataError(f"Row or line {line} of {path} has {cells[line]} in {name!r}. Correct or empty that cell.")
-    return values
-
-
-def _targets(path: Path, name: str, cells: Any, count: int, kind: Kind | None) -> tuple[np.ndarray, int, str]:
-    values = None if _is_text(cells) else _numbers(path, name, cells)
-    if values is None:
-        codes, labels = _words(cells)
-    else:
-        codes, distinct = pd.factorize(values)
-        labels = [f"{value:g}" for value in distinct[: _MOST_CLASSES + 1]]
+def _targets(path: Path, cells: pd.Series, kind: Kind | None) -> tuple[np.ndarray, int, str]:
+    name, is_numeric = cells.name, cells.dtype.kind == "f"
+    if cells.dtype.kind == "M":
+        raise DataError(f"{name!r} in {path} holds dates, which cannot be the target. Give a number of days instead.")
+    codes, distinct = pd.factorize(cells)
+    labels = [f"{value:g}" if is_numeric else value for value in distinct[: _MOST_CLASSES + 1]]
     if len(labels) < 2:
         raise DataError(f"{name!r} in {path} has a single class, {labels[0]!r}, so there is nothing to learn.")
     if kind is None:
         few = len(labels) <= min(_MOST_NUMBERED_CLASSES, len(cells) // 3)
-        counted = values is None or len(labels) == 2 or (few and (values == values.round()).all())
+        counted = not is_numeric or len(labels) == 2 or (few and (cells == cells.round()).all())
         kind = "classification" if counted else "regression"
     if kind == "regression":
-        if values is None:
+        if not is_numeric:
             raise DataError(f"{name!r} in {path} holds text, such as {labels[0]!r}, so it cannot be a regression.")
-        standard = (values - values[:count].mean()) / (values[:count].std() or values.std())
-        note = f"Regression on {name!r}, standardised; the loss is the mean squared error."
-        return standard.astype(np.float32)[:, None], 1, note
+        return cells.to_numpy(float), 1, f"Regression on {name!r}, standardised; the loss is the mean squared error."
     if len(labels) > min(_MOST_CLASSES, len(cells) // 2):
         raise DataError(
             f"{name!r} in {path} has too many different values to be classes, such as {labels[0]!r} and "
             f"{labels[1]!r}. The limit is {_MOST_CLASSES:,}, and two rows to a class."
         )
-    note = f"Classification of {name!r} into {len(labels)} classes ({_listed(sorted(labels))}), by cross-entropy."
+    note = f"Classification of {name!r} into {len(labels)} classes ({listed(sorted(labels))}), by cross-entropy."
     return codes.astype(np.int32), len(labels), note
 
 
-class _Feature(NamedTuple):
-    """What the training rows say of a column. Its values are not kept, since they would double the memory."""
-
-    empty: int
-    marked: bool
-    """Whether being empty tells some training rows from others."""
-    mean: float = 0.0
-    deviation: float = 0.0
-    common: Any = None
-    """For text, the codes that get an input each."""
-    rare: int = 0
-
-    @classmethod
-    def of(cls, path: Path, name: str, cells: Any, count: int) -> "_Feature":
-        if not _is_text(cells):
-            values = _numbers(path, name, cells)
-            known = values[:count][~np.isnan(values[:count])]
-            varies = len(known) and known.min() < known.max()
-            return cls(
-                int(np.isnan(values).sum()), 0 < len(known) < count, *(known.mean(), known.std()) if varies else ()
-            )
-        codes, words = _words(cells)
-        counts = np.bincount(codes[:count] + 1, minlength=len(words) + 1)[1:]
-        # A word seen once, such as a name or a number plate, could only be memorised.
-        common = np.argsort(-counts, kind="stable")[: min(_MOST_CATEGORIES, np.count_nonzero(counts > 1))]
-        common = common[: 0 if len(words) == 1 and (codes == 0).all() else None]
-        return cls(int((codes < 0).sum()), 0 < int(counts.sum()) < count, common=common, rare=len(words) - len(common))
-
-    @property
-    def width(self) -> int:
-        own = bool(self.deviation) if self.common is None else len(self.common)
-        return own + self.marked
-
-    def inputs(self, cells: Any) -> Iterator[np.ndarray]:
-        if self.common is None:
-            values = (cells.to_numpy(float) - self.mean) / (self.deviation or 1)
-            empty = np.isnan(values)
-            yield from [np.where(empty, 0, values)] * bool(self.deviation)
-        else:
-            codes = _words(cells)[0]
-            empty = codes < 0
-            yield from (codes == code for code in self.common)
-        if self.marked:
-            yield empty
+def _scaled(numbers: np.ndarray, count: int) -> np.ndarray:
+    """Standardised by the first `count` rows. An empty cell gets their mean, and a further input that marks it."""
+    steps = make_pipeline(StandardScaler(), SimpleImputer(strategy="constant", fill_value=0, add_indicator=True))
+    return np.asarray(steps.fit(numbers[:count]).transform(numbers), np.float32)
 
 
-def _inputs(path: Path, table: Any, rows: np.ndarray, features: dict[str, _Feature]) -> np.ndarray:
-    width = sum(feature.width for feature in features.values())
-    if not width:
+def _inputs(path: Path, table: pd.DataFrame, rows: np.ndarray, count: int) -> tuple[np.ndarray, list[str]]:
+    columns = {str(name): _cleaned(path, column) for name, column in table.items()}
+    used = {name: column for name, column in columns.items() if _teaches(column.iloc[rows[:count]])}
+    if not used:
         raise DataError(f"{path} has no column to learn from: besides the target, none varies and repeats.")
+    texts = {name: column for name, column in used.items() if column.dtype == "category"}
+    dates = {name: date_inputs(column) for name, column in used.items() if column.dtype.kind == "M"}
+    numbers = [column for column in used.values() if column.dtype.kind == "f"]
+    numbers += [part for parts in dates.values() for _, part in parts.items() if _teaches(part.iloc[rows[:count]])]
+    width = len(numbers) + sum(min(column.nunique(), _MOST_CATEGORIES) + 1 for column in texts.values())
     check_size(path, len(rows), width, " once its text is encoded")
-    inputs = np.empty((width, len(rows)), np.float32)
-    columns = (c for name, kept in features.items() if kept.width for c in kept.inputs(table[name].iloc[rows]))
-    for place, column in enumerate(columns):
-        inputs[place] = column
-    return np.ascontiguousarray(inputs.T)
+
+    def blocks() -> Iterator[np.ndarray]:
+        step = max(_BLOCK_CELLS // len(rows), 1)  # a few columns at a time, since scikit-learn copies them in float64
+        for start in range(0, len(numbers), step):
+            yield _scaled(np.column_stack([own.to_numpy()[rows] for own in numbers[start : start + step]]), count)
+        for column in texts.values():
+            # In order of appearance, so that the spelling does not matter. A word seen once could only be memorised.
+            codes = pd.factorize(column)[0][rows, None]
+            encoder = OneHotEncoder(
+                min_frequency=2,
+                max_categories=_MOST_CATEGORIES + 1,
+                handle_unknown="infrequent_if_exist",
+                sparse_output=False,
+            )
+            yield np.asarray(encoder.fit(codes[:count]).transform(codes), np.float32)
+
+    empty = {name: int(missing) for name, column in used.items() if (missing := column.isna().to_numpy()[rows].sum())}
+    remarks = {
+        "Text columns have one input for each common value, and one for the rest: {}.": list(texts),
+        "Dates become the time that has passed, and the place in the year, the week and the day: {}.": list(dates),
+        f"{sum(empty.values()):,} empty cell(s) get the mean or no category, and an input that marks them: {{}}.": list(
+            empty
+        ),
+        "Left out, as constant or never repeating: {}.": [name for name in columns if name not in used],
+    }
+    return np.hstack(list(blocks())), [note.format(listed(names)) for note, names in remarks.items() if names]
+
+
+def _teaches(column: pd.Series) -> bool:
+    if column.dtype == "category":
+        return column.nunique(dropna=False) > 1 and column.nunique() < int(column.count())
+    return bool(column.min() < column.max()) or 0 < int(column.count()) < len(column)
 
 
 def _pixels(path: Path, values: np.ndarray, count: int, shape: tuple[int, ...]) -> np.ndarray:
@@ -176,26 +164,3 @@ def _pixels(path: Path, values: np.ndarray, count: int, shape: tuple[int, ...]) 
     pixels -= pixels[:count].mean()
     pixels /= pixels[:count].std() or 1
     return pixels.reshape(len(pixels), *shape)
-
-
-def _listed(names: Sequence[str], counts: Sequence[int] = ()) -> str:
-    items = [f"{name!r} ({count:,})" for name, count in zip(names, counts, strict=False)] or list(map(repr, names))
-    return ", ".join(items[:10]) + f" and {len(items) - 10:,} more" * (len(items) > 10)
-
-
-def _describe(features: dict[str, _Feature]) -> Iterator[str]:
-    used = {name: feature for name, feature in features.items() if feature.width}
-    texts = {name: len(feature.common) for name, feature in used.items() if feature.common is not None}
-    rare = {name: feature.rare for name, feature in used.items() if feature.rare}
-    empty = {name: feature.empty for name, feature in features.items() if feature.empty}
-    if texts:
-        yield f"Text columns have one input for each value: {_listed(list(texts), list(texts.values()))}."
-    if rare:
-        yield f"Values too rare for an input of their own: {_listed(list(rare), list(rare.values()))}."
-    if empty:
-        yield (
-            f"{sum(empty.values()):,} empty cell(s) are filled with the mean, or with no category, and marked by an "
-            f"input if some but not all training rows are empty: {_listed(list(empty), list(empty.values()))}."
-        )
-    if unused := [name for name in features if name not in used]:
-        yield f"Left out, as constant or never repeating: {_listed(unused)}."

@@ -1,91 +1,117 @@
 """A user's own data file, of any kind that a sweep reads, as one table."""
 
 import csv
-import math
-import re
+import lzma
 import zipfile
-from collections.abc import Collection
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-import numpy as np
+import fsspec
 import pandas as pd
+import pyarrow as pa
+from fsspec.utils import infer_compression
+from pyarrow import parquet
+from python_calamine import CalamineError
 
+from stam_tasks.data.delimited import SEPARATORS, Cells, read_delimited, tabulate
 from stam_tasks.data.files import DataError
-from stam_tasks.data.libsvm import looks_like_libsvm, read_libsvm
-from stam_tasks.data.user.delimited import read_delimited
-from stam_tasks.data.user.limits import MOST_BYTES, check_size
-from stam_tasks.data.user.sheet import Sheet, find_column
+from stam_tasks.data.layout import find_layout
+from stam_tasks.data.libsvm import looks_like_libsvm
+from stam_tasks.data.limits import MOST_BYTES, check_bytes, check_size
+from stam_tasks.data.user.arrays import read_npz, read_sparse
+from stam_tasks.data.user.columns import sheet_of
+from stam_tasks.data.user.sheet import Choices, Sheet
 
-_INPUT_NAMES = ("x_train", "x", "inputs", "features", "data", "images", "arr_0")
-_TARGET_NAMES = ("y_train", "y", "targets", "target", "labels", "label", "arr_1")
+_SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_UNREAD = {
+    "JSON": ".json .jsonl .ndjson",
+    "HDF5": ".h5 .hdf5",
+    "Feather or Arrow": ".feather .arrow",
+    "a pickle": ".pkl .pickle .joblib .pt",
+    "a single NumPy array": ".npy",
+    "SQLite": ".sqlite .sqlite3 .db",
+    "MATLAB": ".mat",
+    "R data": ".rds .rda .rdata",
+    "Stata": ".dta",
+    "SPSS": ".sav",
+    "SAS": ".sas7bdat .xpt",
+    "ARFF": ".arff",
+    "XML or HTML": ".xml .html .htm",
+    "PDF": ".pdf",
+    "Apple Numbers": ".numbers",
+    "ORC or Avro": ".orc .avro",
+    "a tar, 7z or RAR archive": ".tar .tgz .7z .rar",
+}
+_DAMAGE = (ValueError, EOFError, OSError, csv.Error, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 
 
-def read_table(path: Path, target: str | None, drop: Collection[str] = (), text: Collection[str] = ()) -> Sheet:
+def read_table(path: Path, choices: Choices) -> Sheet:
     if not path.is_file():
         raise DataError(f"There is no file {path}.")
-    if (size := path.stat().st_size) > MOST_BYTES:
-        raise DataError(f"{path} has {size:,} bytes, and the limit is {MOST_BYTES:,}. Sweep a part of it.")
+    compression = infer_compression(path.name.lower())
+    suffix = (Path(path.stem) if compression else path).suffix.lower()
+    for name, suffixes in _UNREAD.items():
+        if suffix in suffixes.split():
+            raise DataError(f"{path} is {name}, which is not read. Save it as CSV, Parquet, .xlsx or .npz.")
     try:
-        if path.suffix.lower() != ".npz" and not looks_like_libsvm(path):
-            return read_delimited(path, target, drop, text)
-        if drop or text:
-            raise DataError(f"--drop and --text name columns, and those of {path} have no names.")
-        return _read_npz(path, target) if path.suffix.lower() == ".npz" else _read_sparse(path)
+        check_bytes(path, _unpacked_size(path))
+        if suffix in (".parquet", ".pq"):
+            return sheet_of(path, _read_parquet(path), choices)
+        if suffix in _SPREADSHEETS:
+            return sheet_of(path, _read_spreadsheet(path, choices.target), choices)
+        if suffix != ".npz" and (compression or not looks_like_libsvm(path)):
+            cells = read_delimited(path, _lines(path, compression), choices.target, path.stat().st_size)
+            notes = [f"The columns are separated by {SEPARATORS[cells.separator]}.", *cells.notes]
+            return sheet_of(path, cells._replace(notes=notes), choices)
+        if choices.drop or choices.text or choices.keep:
+            raise DataError(f"--drop, --text and --keep name columns, and those of {path} have no names.")
+        return read_npz(path, choices.target) if suffix == ".npz" else read_sparse(path)
     except UnicodeDecodeError:
-        raise DataError(f"{path} is not UTF-8 text, or an .npz. Unpack it, or save it as CSV UTF-8.") from None
-    except (ValueError, EOFError, csv.Error, zipfile.BadZipFile) as error:
+        raise DataError(f"{path} is not UTF-8 text. Save it as CSV UTF-8, or give it its format's extension.") from None
+    except (*_DAMAGE, pa.ArrowException, CalamineError) as error:
         raise DataError(f"{path} cannot be read: {str(error).strip().rstrip('.')}.") from None
 
 
-def _sheet(inputs: np.ndarray, targets: np.ndarray, target: str, note: str) -> Sheet:
-    names = [f"feature {number}" for number in range(1, math.prod(inputs.shape[1:]) + 1)]
-    columns = pd.DataFrame(inputs.reshape(len(inputs), len(names)), range(1, len(inputs) + 1), names, copy=False)
-    columns[target] = targets.astype(float) if targets.dtype.kind in "biuf" else pd.Categorical(targets.astype(str))
-    return Sheet(columns, target, [note], inputs.shape[1:] if inputs.ndim > 2 else None)
-
-
-def _read_sparse(path: Path) -> Sheet:
-    inputs, labels = read_libsvm(path)
-    check_size(path, *inputs.shape)
-    note = (
-        f"Read {inputs.shape[0]:,} rows of {inputs.shape[1]} features in the LIBSVM format, whose label is the target."
-    )
-    return _sheet(inputs.toarray(), labels, "label", note)
-
-
-def _read_npz(path: Path, target: str | None) -> Sheet:
+def _unpacked_size(path: Path) -> int:
+    if not zipfile.is_zipfile(path):
+        return path.stat().st_size
     with zipfile.ZipFile(path) as zipped:
-        if sum(member.file_size for member in zipped.infolist()) > MOST_BYTES:
-            raise DataError(f"{path} unpacks to more than the limit of {MOST_BYTES:,} bytes. Sweep a part of it.")
-    with np.load(path, allow_pickle=False) as archive:
-        names = {name.casefold(): name for name in archive.files}
-        target = target or next((names[name] for name in _TARGET_NAMES if name in names), None)
-        target = find_column(path, archive.files, target, "--target")
-        others = [name for name in archive.files if name != target]
-        source = next(
-            (
-                names[name]
-                for name in (re.sub("^y", "x", target.casefold()), *_INPUT_NAMES)
-                if names.get(name) in others
-            ),
-            None,
-        )
-        if source is None and len(others) != 1:
-            raise DataError(f"{path} holds {', '.join(map(repr, archive.files))}. Name the inputs 'x'.")
-        source = source or others[0]
-        inputs: Any = archive[source]
-        targets = archive[target]
-    if inputs.dtype.kind not in "biuf" or inputs.ndim == 0:
-        raise DataError(
-            f"{source!r} in {path} must be an array of real numbers, got {inputs.dtype}{list(inputs.shape)}."
-        )
-    if targets.shape not in ((len(inputs),), (len(inputs), 1)) or targets.dtype.kind not in "biufUS":
-        raise DataError(
-            f"{target!r} in {path} must hold one label or number for each of the {len(inputs):,} rows of {source!r}, "
-            f"got {targets.dtype}{list(targets.shape)}."
-        )
-    check_size(path, len(inputs), math.prod(inputs.shape[1:]))
-    unused = [name for name in others if name != source]
-    note = f"Read {source!r} of shape {inputs.shape}, and {target!r}."
-    return _sheet(inputs, targets.ravel(), target, note + f" Not used: {', '.join(map(repr, unused))}." * bool(unused))
+        files = [own for own in zipped.namelist() if not own.endswith("/") and not own.startswith("__MACOSX")]
+        if path.suffix.lower() == ".zip" and (len(files) != 1 or files != zipped.namelist()[:1]):
+            raise DataError(f"{path} holds a folder or several files. Unpack it, and name the one to read.")
+        return sum(member.file_size for member in zipped.infolist())
+
+
+def _lines(path: Path, compression: str | None) -> Iterator[str]:
+    local, read = fsspec.filesystem("file"), 0
+    with local.open(str(path.resolve()), "rt", compression=compression, encoding="utf-8-sig", newline="") as file:
+        while line := file.readline(MOST_BYTES):
+            check_bytes(path, read := read + len(line))
+            yield line
+
+
+def _read_parquet(path: Path) -> Cells:
+    metadata = parquet.read_metadata(path)
+    check_size(path, metadata.num_rows, metadata.num_columns)
+    table = pd.read_parquet(path)
+    table = table.reset_index(drop=not any(table.index.names))
+    columns = {
+        str(name): own.astype(float)
+        if own.dtype.kind in "iuf"
+        else own.astype(str).where(own.notna(), "").astype(pd.ArrowDtype(pa.string()))
+        for name, own in table.items()
+    }
+    return Cells(pd.DataFrame(columns, copy=False).set_axis(range(1, len(table) + 1)), [])
+
+
+def _read_spreadsheet(path: Path, target: str | None) -> Cells:
+    """The first sheet that has the target, or else the first that has a table."""
+    book = pd.read_excel(path, sheet_name=None, header=None, dtype=str, keep_default_na=False, engine="calamine")
+    sheets = {name: sheet.fillna("").to_numpy().tolist() for name, sheet in book.items()}
+    layouts = {name: layout for name, rows in sheets.items() if (layout := find_layout(rows[:2000], target))}
+    if not layouts:
+        raise DataError(f"{path} has no sheet with two or more columns.")
+    name = max(layouts, key=lambda name: layouts[name].fit)
+    cells = tabulate(path, ((range(line, line + 1), row) for line, row in enumerate(sheets[name], 1)), layouts[name])
+    return cells._replace(notes=[f"The sheet is {name!r}.", *cells.notes])

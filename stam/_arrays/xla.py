@@ -1,0 +1,81 @@
+"""Every trick for XLA, with its reason. None changes a result. docs/speed.md says what each buys."""
+
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float, PyTree
+
+from stam._arrays.dtypes import widen, working_dtype
+
+
+def private_copies(value: ArrayLike, count: int) -> list[Array]:
+    """XLA fuses an operand into a sum only if nothing else uses it. Otherwise it stores the operand in full."""
+    return jax.lax.optimization_barrier([jnp.asarray(value)] * count)
+
+
+def widen_privately(leaf: ArrayLike, count: int) -> list[Array]:
+    """`widen`, once for each of `count` sums, so that no converted copy is stored."""
+    is_wide = jnp.result_type(leaf) == working_dtype(leaf)
+    return list(map(widen, [leaf] * count if is_wide else private_copies(leaf, count)))
+
+
+@jax.jit(static_argnums=(0, 1))
+def sums(terms: tuple[Callable[..., Array], ...], axes: tuple[int, ...], *operands: Array) -> list[Array]:
+    """The sum of each term over `axes`. A term must not depend on the order of its operands.
+
+    Every second term gets them in reverse, so that two terms of one difference do not share it and have it stored.
+    """
+    copies = zip(*(widen_privately(operand, len(terms)) for operand in operands), strict=True)
+    pairs = enumerate(zip(terms, copies, strict=True))
+    return [jnp.sum(term(*(reversed(own) if place % 2 else own)), axes) for place, (term, own) in pairs]
+
+
+def row_and_column_squares(matrices: Array) -> tuple[Array, Array]:
+    """The mean squares along both sides. The two signs keep the sums from sharing the squares."""
+    return (matrices * matrices.conj()).real.mean(-1), -(-matrices * matrices.conj()).real.mean(-2)
+
+
+def entries(vector: Array, count: int) -> list[Array]:
+    """The first entries of the last axis, by indices hidden from XLA, so that leaves of one shape share a kernel."""
+    zero = _opaque_zero()
+    # The second number is there only because XLA would fold a scalar, or a repeated one.
+    return [_entry(vector, np.array([place, count], np.uint32), zero) for place in range(count)]
+
+
+@jax.jit
+def _opaque_zero() -> Array:
+    """A barrier alone would not hide it: XLA may drop that before it fuses. It keeps a branch."""
+    return jax.lax.cond(jax.lax.optimization_barrier(True), lambda: np.uint32(0), lambda: np.uint32(1))
+
+
+@jax.jit
+def _entry(vector: Array, places: Array, zero: Array) -> Array:
+    place = jax.lax.dynamic_index_in_dim(places, zero, keepdims=False)
+    return jax.lax.dynamic_index_in_dim(vector, place, axis=-1, keepdims=False)
+
+
+def gather(array: Array, rows: ArrayLike, columns: ArrayLike) -> Array:
+    """`array[..., rows, columns]`. XLA would cut a slice of a sharded matrix by passing whole rows between devices."""
+    return array.at[..., rows, columns].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def token_of(results: Sequence[Array]) -> Float[Array, ""]:
+    """A zero that exists only once these results do."""
+    return 0 * sum((jnp.sum(result).real.astype(jnp.float32) for result in results), jnp.zeros((), jnp.float32))
+
+
+def after(token: Float[Array, ""], tree: PyTree) -> PyTree:
+    """`tree`, made to wait for a token. XLA would start on all leaves at once, and hold all their temporaries."""
+    return jax.tree.map(lambda array: array + token.astype(array.dtype), tree)
+
+
+def only_if(wanted: Bool[Array, ""], function: Callable[[Array], Array], value: Array) -> Array:
+    """`function(value)` or `value`, by a loop that runs once or not at all. Under `vmap`, a `cond` would always run."""
+
+    def once(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        return jnp.zeros_like(wanted), function(carry[1])
+
+    return jax.lax.while_loop(lambda carry: carry[0], once, (wanted, value))[1]

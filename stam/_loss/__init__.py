@@ -1,0 +1,1 @@
+"""The optimizers that need the loss: `model_based`, SPS, NGN and SPP."""

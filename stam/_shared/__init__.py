@@ -1,0 +1,1 @@
+"""Parts that several optimizers have. They import `_rules` and `_arrays`."""

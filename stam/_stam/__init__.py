@@ -1,0 +1,1 @@
+"""STAM and STAMLite."""

@@ -1,0 +1,1 @@
+"""Reading the states of earlier releases."""
