@@ -11,6 +11,7 @@ convergence carries the limit through the expectation; then add and subtract f* 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -40,6 +41,7 @@ def expected_indices(x, features, targets, infima, bounds):
 
 
 @given(st.integers(0, 2**32).map(np.random.default_rng))
+@pytest.mark.lenient
 def test_the_limit_splits_into_its_errors(rng):
     x, features, targets = rng.normal(size=2), rng.normal(size=(SAMPLES, 2)), rng.normal(size=SAMPLES)
     infima = rng.normal(size=SAMPLES)

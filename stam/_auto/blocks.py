@@ -59,8 +59,9 @@ def whiten_leaf(
         right = _followed(right, strips.conj().mT, pace)
     result = layout.to_leaf(whitened)
     if previous is not None:  # in the leaf's own shape, so that it is written in place
-        is_new = previous.is_replaced & ((leaf != 0) | ((previous.whitened != 0) & ~previous.is_forgotten))
-        result = jnp.where(is_new, result.astype(previous.whitened.dtype), previous.whitened)
+        moves = (leaf != 0) | ((previous.whitened != 0) & ~previous.is_forgotten)
+        result = jnp.where(moves, result, 0).astype(previous.whitened.dtype)
+        result = jnp.where(previous.is_replaced, result, previous.whitened)
     whitened = layout.to_matrices(result)
     if left is not None:
         left = _followed(left, _row_blocks(whitened, left), pace)

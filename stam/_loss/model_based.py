@@ -51,7 +51,8 @@ def model_based(
     not finite gives no step and leaves the state of `optimizer` as it was. `diagnostics` counts the steps with c = 0.
 
     A loss that is clearly below C shows the bound to be false. From then on, C is replaced by the lowest loss so
-    far, less a margin that grows while steps gain and shrinks while they do not.
+    far, less a margin that grows while steps gain and shrinks while they do not. A run that has stood at C for 20
+    steps, with a gradient, tries once whether the loss can go lower.
 
     Call `update(grads, state, params, value=loss)`. A `lower_bound=` there holds for that step alone.
 
@@ -85,7 +86,9 @@ def _modelled(proposer: Proposer, model: Model, lower_bound: ArrayLike) -> optax
 
     def init(params: PyTree) -> ModelBasedState:
         scale, index, *level = (jnp.full((), value, real_dtype(params)) for value in (1, 0, 0, 0))
-        return ModelBasedState(proposer.init(params), scale, index, Level(*level), jnp.zeros((), jnp.int32))
+        return ModelBasedState(
+            proposer.init(params), scale, index, Level(*level, jnp.zeros((), jnp.int32)), jnp.zeros((), jnp.int32)
+        )
 
     def update(
         updates: PyTree,
@@ -102,7 +105,9 @@ def _modelled(proposer: Proposer, model: Model, lower_bound: ArrayLike) -> optax
         gradients, is_finite = map_gradients(inexact_gradient, updates, targets), jnp.isfinite(loss)
         batch = Batch(gradients, params, jnp.where(is_finite, loss, 0), is_finite, extra_args | {"value": value})
         proposal = proposer.propose(batch, old.inner, old.step_scale)
-        scale, index, level = _judged(model, batch.loss, is_finite, bound, proposal.decrease, proposal.unit, old.level)
+        scale, index, level = _judged(
+            model, batch.loss, is_finite, bound, proposal.decrease, proposal.unit, old._replace(inner=None)
+        )
         new = ModelBasedState(proposal.state, scale, index, level, count_skipped(old.skipped_steps, scale == 0))
         return _rescaled(proposal.steps, scale, with_gradients(targets, proposal.steps)), new
 
@@ -111,13 +116,16 @@ def _modelled(proposer: Proposer, model: Model, lower_bound: ArrayLike) -> optax
 
 @jax.jit(static_argnums=0)
 def _judged(
-    model: Model, loss: Array, is_finite: Array, bound: Array, decrease: Array, unit: Array, level: Level
+    model: Model, loss: Array, is_finite: Array, bound: Array, decrease: Array, unit: Array, old: ModelBasedState
 ) -> tuple[Array, Array, Level]:
     """c, δ and the next level."""
     is_usable, gap = is_finite & ~jnp.isnan(decrease), loss - bound
-    moved = loss_models.next_level(level, gap, loss_models.rounding_of_the_loss(bound, unit * decrease))
-    level = Level(*(jnp.where(is_usable, new, old) for new, old in zip(moved, level, strict=True)))
-    scale = jnp.where(is_usable, loss_models.step_scale(model, decrease, loss_models.gap_to(level, gap) / unit), 0)
+    rounding = loss_models.rounding_of_the_loss(bound, unit * decrease)
+    is_stuck = (loss_models.step_scale(model, decrease, gap / unit) == old.step_scale) & (old.step_scale < 1)
+    moved = loss_models.next_level(old.level, gap, rounding, is_stuck)
+    level = Level(*(jnp.where(is_usable, new, kept) for new, kept in zip(moved, old.level, strict=True)))
+    scale = loss_models.step_scale(model, decrease, loss_models.gap_to(level, gap, rounding) / unit)
+    scale = jnp.where(is_usable, scale, 0)
     return scale, jnp.nan_to_num(unit * loss_models.stability_index(model, decrease, scale)), level
 
 

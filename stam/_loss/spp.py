@@ -4,13 +4,14 @@ import inspect
 from collections.abc import Callable
 from typing import NamedTuple, cast
 
+import jax
 import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int, PyTree
 
 from stam._arrays import arguments
-from stam._arrays.dtypes import mixing_dtypes, real_dtype
+from stam._arrays.dtypes import real_dtype
 from stam._loss.proximal import ProximalStep, proximal_step
 from stam._loss.unknowns import Unknowns, Vector
 from stam._shared.loss import checked_loss, checked_scalar, count_skipped
@@ -37,7 +38,8 @@ def spp(
 
     Call `update(grads, state, params, value=loss, value_fn=loss_fn)`, where `loss_fn(params)` is the loss on
     the current batch. As in Optax's line searches, it also gets the other keyword arguments that it names.
-    It is called with parameters in float32 or wider. Leaves whose gradient is `None` are held fixed.
+    It is called with parameters in float32 or wider. Elements whose gradient is `None`, or was set to zero,
+    are held fixed.
 
     The step never leads to a worse point than x: if the solver finds no better one, or the loss is not
     finite, there is no step. `diagnostics` counts those, and reports the solver's residual.
@@ -84,13 +86,17 @@ def spp(
             )
         unknowns, loss_fn = Unknowns(updates, params, like), _with_keywords(value_fn, extra_args)
 
+        def loss_at(point: PyTree) -> Array:
+            return checked_scalar("value_fn's result", loss_fn(point), like)
+
         def loss_after(step: Vector) -> Array:
-            return checked_scalar("value_fn's result", loss_fn(unknowns.moved_params(step)), like)
+            return loss_at(unknowns.moved_params(step))
 
         rate = recorded(old.rate, current("learning_rate", rates, old.rate.schedule))
         accuracy = jnp.asarray(jnp.finfo(like.dtype).eps ** (2 / 3) if tolerance is None else tolerance, like.dtype)
         if origin := unknowns.zeros():
-            with mixing_dtypes(origin):
+            with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):  # for Optax's L-BFGS
+                unknowns.freeze_where_hidden(updates, loss_at)
                 solved = proximal_step(loss_after, origin, rate.step_size, accuracy, jnp.asarray(most_steps, jnp.int32))
         else:
             solved = ProximalStep([], jnp.zeros_like(like), jnp.zeros_like(like), jnp.array(False))

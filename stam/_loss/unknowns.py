@@ -1,5 +1,7 @@
 """The leaves that a solver may move, as a flat list of whole arrays in one precision."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
@@ -27,7 +29,15 @@ class Unknowns(Leaves):
             )
         super().__init__(with_gradients(params, gradients))
         self._params, self._like = params, like
+        self._is_frozen: list[Array | bool] = [False] * len(self.arrays)
         self._shard_axes = [in_order(varying_axes(leaf)) for leaf in self.arrays]
+
+    def freeze_where_hidden(self, gradients: PyTree, loss: Callable[[PyTree], Array]) -> None:
+        """Hold the elements whose gradient was set to zero on its way here, as `optax.freeze` does."""
+        slopes = jax.grad(lambda leaves: loss(self.put(leaves, self._params)))(list(map(widen, self.arrays)))
+        self._is_frozen = [
+            (given == 0) & (own != 0) for given, own in zip(self.gradients(gradients), slopes, strict=True)
+        ]
 
     def zeros(self) -> Vector:
         dtypes = [working_dtype((leaf, self._like)) for leaf in self.arrays]
@@ -39,8 +49,8 @@ class Unknowns(Leaves):
     def own_steps(self, step: Vector) -> Vector:
         """This device's part of each unknown."""
         return [
-            (unknown[jax.lax.axis_index(axes)] if axes else unknown).astype(working_dtype(leaf))
-            for unknown, axes, leaf in zip(step, self._shard_axes, self.arrays, strict=True)
+            jnp.where(is_frozen, 0, unknown[jax.lax.axis_index(axes)] if axes else unknown).astype(working_dtype(leaf))
+            for unknown, axes, leaf, is_frozen in zip(step, self._shard_axes, self.arrays, self._is_frozen, strict=True)
         ]
 
     def moved_params(self, step: Vector) -> PyTree:

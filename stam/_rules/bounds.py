@@ -44,7 +44,7 @@ def suboptimality_bound(
     remaining = jax.lax.cumsum(alpha, reverse=True)
     tail_means = jax.lax.cumsum(alpha * delta, reverse=True) / remaining
     last_iterate_term = jnp.sum(alpha[:-1] / remaining[1:] * tail_means[:-1])
-    return average_iterate_bound(alpha, delta, distance) + last_iterate_term
+    return average_iterate_bound(alpha, delta, _scalar("distance", distance)) + last_iterate_term
 
 
 def average_iterate_bound(
@@ -92,9 +92,7 @@ def weakly_convex_bound(
     return curvature / (curvature - rho) * (gap + curvature * jnp.sum(weights * delta)) / jnp.sum(weights)
 
 
-def _history(
-    step_sizes: History | optax.Schedule, indices: History
-) -> tuple[Float[Array, " steps"], Float[Array, " steps"]]:
+def _history(step_sizes: object, indices: object) -> tuple[Float[Array, " steps"], Float[Array, " steps"]]:
     delta = _real("indices", indices)
     if delta.ndim != 1 or not delta.size:
         raise ValueError(
@@ -117,14 +115,14 @@ def _require(holds: Array, message: str) -> None:
         raise ValueError(message)
 
 
-def _scalar(name: str, value: ArrayLike) -> Float[Array, ""]:
+def _scalar(name: str, value: object) -> Float[Array, ""]:
     number = _real(name, value)
     if number.ndim:
         raise ValueError(f"{name} must be a scalar, got shape {number.shape}.")
     return jnp.asarray(arguments.non_negative(name, number))
 
 
-def _real(name: str, values: History) -> Float[Array, "..."]:
+def _real(name: str, values: object) -> Float[Array, "..."]:
     try:
         array = jnp.asarray(values)
     except (TypeError, ValueError) as error:

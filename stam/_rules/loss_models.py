@@ -7,10 +7,11 @@ the gap f − C to a lower bound, takes the step c·u instead.
 from typing import Literal, NamedTuple, cast, get_args
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float, Int
 
 Model = Literal["linear", "truncated", "square_root"]
 _ROUNDING = 16  # units in the last place
+_PATIENCE, _PROBE = 20, 8
 
 
 def checked_model(model: str) -> Model:
@@ -49,12 +50,14 @@ def proximal_index(
 
 
 class Level(NamedTuple):
-    """What stands in for a lower bound C once the loss has gone below it. Until then both fields are 0."""
+    """What stands in for a lower bound C that has proved false. Until then the first two fields are 0."""
 
     lowest_gap: Float[Array, ""]
     """The lowest f − C so far."""
     margin: Float[Array, ""]
     """How far below that the next step aims."""
+    standstills: Int[Array, ""]
+    """How many steps have stood at C to within rounding, exactly as the one before."""
 
 
 def rounding_of_the_loss(bound: Float[Array, ""], decrease: Float[Array, ""]) -> Float[Array, ""]:
@@ -63,14 +66,21 @@ def rounding_of_the_loss(bound: Float[Array, ""], decrease: Float[Array, ""]) ->
     return _ROUNDING * float(jnp.finfo(bound.dtype).eps) * size
 
 
-def next_level(level: Level, gap: Float[Array, ""], rounding: Float[Array, ""]) -> Level:
+def next_level(level: Level, gap: Float[Array, ""], rounding: Float[Array, ""], is_stuck: Bool[Array, ""]) -> Level:
     """Aim below the lowest loss: twice as far if a quarter of the margin was gained, and otherwise less far."""
     gained = level.lowest_gap - gap
     adapted = jnp.maximum(level.margin * jnp.where(gained > level.margin / 4, 2, 0.8), -1e-5 * level.lowest_gap)
     margin = jnp.where(level.margin > 0, adapted, jnp.where(gap < -rounding, -gap / 10, 0))
-    return Level(jnp.where(margin > 0, jnp.minimum(level.lowest_gap, gap), 0), margin)
+    stands = is_stuck & (jnp.abs(gap) < _PROBE / 2 * rounding) & (level.standstills < _PATIENCE)
+    stands |= level.standstills == _PATIENCE  # so that there is only one probe
+    lowest_gap = jnp.where(margin > 0, jnp.minimum(level.lowest_gap, gap), 0)
+    return Level(lowest_gap, margin, jnp.where(stands, level.standstills + 1, level.standstills))
 
 
-def gap_to(level: Level, gap: Float[Array, ""]) -> Float[Array, ""]:
-    """The gap that a model is given: f − C itself for as long as the bound has held."""
-    return gap - level.lowest_gap + level.margin
+def gap_to(level: Level, gap: Float[Array, ""], rounding: Float[Array, ""]) -> Float[Array, ""]:
+    """The gap that a model is given: f − C itself for as long as the bound has held.
+
+    A truncated step never crosses C on a convex loss, so a false bound can hold a run up for good. After a long
+    standstill there, one step aims a few roundings below it.
+    """
+    return gap - level.lowest_gap + level.margin + jnp.where(level.standstills == _PATIENCE, _PROBE * rounding, 0)

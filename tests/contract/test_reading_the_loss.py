@@ -99,7 +99,7 @@ def test_a_loss_below_its_bound_goes_on_falling_and_runs_beside_it_are_unharmed(
 
         return loss(jax.lax.scan(step, (parameters(), optimizer.init(parameters())), length=150)[0][0])
 
-    cases = jnp.array([(0, 1, 0.02), (-100, 1, 0.3), (-100, 1e-8, 0.3), (-100, 1, 100), (-1e4, 1, 100)])
+    cases = jnp.array([(0, 1, 0.02), (-100, 1, 0.3), (-100, 1e-8, 0.3), (-100, 1, 100), (-1e4, 1, 100), (-10, 1, 0.3)])
     left = jax.vmap(remaining)(*cases.T)
     assert (left[1:] < 0.01 * loss(parameters())).all()
     assert_close(left[0], remaining(*cases[0]))

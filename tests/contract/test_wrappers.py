@@ -38,11 +38,15 @@ def _masked(optimizer):
     return optax.chain(optax.masked(optimizer, {"w": True, "b": False}), optax.freeze({"w": False, "b": True}))
 
 
+def _frozen_in_front(optimizer):
+    return optax.chain(optax.freeze({"w": False, "b": True}), optimizer)
+
+
 @every_optimizer
-@pytest.mark.parametrize("wrap", [_partition, _masked])
+@pytest.mark.parametrize("wrap", [_partition, _masked, _frozen_in_front])
 def test_a_group_trains_and_the_rest_is_left_alone(make, wrap):
     start = parameters()
-    params, _ = train(wrap(make()), start)
+    params, _ = train(wrap(make(weight_decay=0.0) if make.takes("weight_decay") else make()), start)
     assert has_learnt(params["w"], start["w"])
     assert_same_bits(params["b"], start["b"])
 

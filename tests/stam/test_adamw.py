@@ -9,6 +9,8 @@ from contract.harness import assert_close, parameters, train
 
 import stam
 
+pytestmark = pytest.mark.lenient
+
 
 def _arguments(factory):
     return [(p.name, p.kind, p.default) for p in inspect.signature(factory).parameters.values()]

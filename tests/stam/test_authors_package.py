@@ -7,6 +7,7 @@ from contract.harness import assert_close, feed, noise, parameters
 
 import stam
 
+pytestmark = pytest.mark.lenient
 UNUSUAL = {"eps": 1e-8, "weight_decay": 0.1, "adapt_strength": 0.4}
 
 

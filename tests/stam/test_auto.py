@@ -206,6 +206,7 @@ def test_whitening_alone_removes_correlations_on_both_sides():
         assert np.linalg.cond((matrices @ matrices.mT).mean(0)) < 2
 
 
+@pytest.mark.lenient
 def test_every_step_does_the_same_work_by_matrix_products():
     """So no step stalls, and `optax.MultiSteps` has no costly one to repeat. The loops are the first step's look."""
     optimizer, params = optax.MultiSteps(stam.stam_auto(), 4), jnp.ones((128, 96))

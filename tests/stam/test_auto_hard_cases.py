@@ -11,6 +11,8 @@ from sklearn.datasets import load_breast_cancer
 
 import stam
 
+pytestmark = pytest.mark.lenient
+
 
 def auto(steps):
     return stam.stam_auto(total_steps=steps)

@@ -1,3 +1,5 @@
+import inspect
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -72,7 +74,7 @@ def test_the_weakly_convex_bound_weights_the_exact_model_differently():
 )
 def test_bad_input(arguments, error, message):
     with pytest.raises(error, match=message):
-        stam.suboptimality_bound(*arguments)
+        inspect.unwrap(stam.suboptimality_bound)(*arguments)  # as users have it, without beartype
 
 
 def test_the_weakly_convex_bound_checks_its_conditions():

@@ -11,6 +11,7 @@ DOCSTRINGS["scalars"] = stam.Diagnostics.scalars.__doc__
 
 
 @pytest.mark.parametrize("name", [name for name, text in DOCSTRINGS.items() if ">>>" in text])
+@pytest.mark.lenient
 def test_example(name):
     example = doctest.DocTestParser().get_doctest(DOCSTRINGS[name], {}, name, None, None)
     assert doctest.DocTestRunner(verbose=False).run(example).failed == 0

@@ -42,11 +42,24 @@ def test_a_lower_bound_in_update_replaces_the_default():
     assert_close(given_late, first_step(stam.sps(2.0, lower_bound=-5.0), value=5.0))
 
 
+def test_a_run_at_a_true_bound_is_probed_once_and_stays_there():
+    optimizer = stam.sps(1.0)
+
+    def step(carry, _):
+        value, grads = jax.value_and_grad(jnp.abs)(carry[0])
+        updates, state = optimizer.update(grads, carry[1], value=value)
+        return (carry[0] + updates, state), carry[0]
+
+    path = jax.lax.scan(step, (jnp.float32(0.5), optimizer.init(jnp.float32(0))), length=100)[1]
+    assert np.count_nonzero(path[1:]) == 1 and np.abs(path[1:]).max() < 2e-5
+
+
 def test_sps_is_optaxs_polyak_step():
     assert_close(train(stam.sps(0.5), parameters(), 5)[0], train(optax.polyak_sgd(0.5), parameters(), 5)[0])
 
 
 @pytest.mark.parametrize("inner", [optax.adamw(0.05), optax.contrib.muon(0.05)], ids=["adamw", "muon"])
+@pytest.mark.lenient
 def test_the_linear_model_only_measures(inner):
     params, state = train(stam.model_based(inner, "linear"), parameters(), 5)
     assert_close((params, state.inner), train(inner, parameters(), 5))
@@ -87,6 +100,7 @@ def test_a_guard_inside_still_meets_bad_gradients_when_the_loss_is_bad_too():
     ids=["sps", "ngn", "adamw", "stam"],
 )
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="pins how XLA's CPU back end fuses the update")
+@pytest.mark.lenient
 def test_temporaries_are_at_most_the_proposed_step(optimizer, dtype, copies):
     def step(params, state, grads, value):
         updates, state = optimizer.update(grads, state, params, value=value)
@@ -107,6 +121,7 @@ def test_devices_with_a_state_each_are_separate_runs():
     assert_close(jax.jit(mapped)(*arguments), jax.jit(update)(*arguments))
 
 
+@pytest.mark.lenient
 def test_step_size_is_known_for_stam_and_for_an_injected_rate():
     for inner in (stam.stam(2.0), optax.inject_hyperparams(optax.adamw)(2.0)):
         _, report = first_step(optax.apply_if_finite(optax.chain(stam.model_based(inner)), 1), value=7.0)

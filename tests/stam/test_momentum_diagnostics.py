@@ -31,6 +31,7 @@ WRAPPERS = {
 
 
 @pytest.mark.parametrize("wrapper", WRAPPERS)
+@pytest.mark.lenient
 def test_through_wrappers_under_jit(wrapper):
     found = jax.jit(lambda: report(WRAPPERS[wrapper](stam.stam(0.5))))()
     assert_close(found, stam.Diagnostics(beta1=jax.tree.map(beta, STAM_Z), step_size=0.5))

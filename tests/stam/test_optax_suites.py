@@ -12,6 +12,7 @@ from optax._src import alias
 
 import stam
 
+pytestmark = pytest.mark.lenient
 SUITES = {"alias": "optax._src.alias_test", "contrib": "optax.contrib._common_test"}
 RATES = {stam.stam: 1e-2, stam.stam_lite: 1e-2}
 
