@@ -1,0 +1,147 @@
+"""Each rule at points that can be worked out on paper. The proofs say what the rules guarantee."""
+
+import math
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from stam._rules import loss_models, momentum, prior, rate, whitening
+from stam._rules.loss_models import Level
+from stam._rules.rate import Clock
+
+
+def gives(expected, rule, *arguments):
+    """Floats, lists of them and booleans become arrays."""
+    arrays = (jnp.asarray(own) if isinstance(own, bool | float | list) else own for own in arguments)
+    np.testing.assert_allclose(np.array(rule(*arrays), float), expected, rtol=2e-5, atol=1e-9)
+
+
+def test_momentum():
+    gives(2.75, momentum.update_momentum, 5.0, 2.0, 0.25)
+    gives([0.8, 0.9], lambda *counts: [momentum.warm_decay(0.9, count) for count in counts], 5.0, 50.0)
+    gives(0.973, momentum.bias_correction, 0.3, 3.0)
+    gives(-5, momentum.residual, 2.0, 7.0)
+    gives([4 / 9, 4, 3], momentum.variance_proxy, 1.0, 6.0, 5.0, 1.0, 0.25, 0.4)
+    gives([1e-10 / (4e-8 + 1e-8), 1e-10, 2e-4], momentum.variance_proxy, 0.0, 0.0, 1e-7, 0.02)
+    gives([0.1, 0, 0.75], momentum.moment_proxy, [3.0, 3.0, 0.0], [10.0, 8.0, 3e-8])
+    gives(0.8 * (1 - 0.4 * 0.75), momentum.adaptive_beta, 3.0, 0.8, 0.4)
+    gives(0.25 * 4 + 0.75 * 8, momentum.nesterov_mean, 2.8, 8.0, 0.25, 0.3)
+
+
+def test_loss_models():
+    decrease, gap = [12.0, 2.0, -1.0, 3.0, 3.0, 3.0], [3.0, 3.0, 3.0, 0.0, -0.5, 0.5]
+    gives(6 * [1], loss_models.step_scale, "linear", decrease, gap)
+    gives([1 / 4, 1, 1, 0, 0, 1 / 6], loss_models.step_scale, "truncated", decrease, gap)
+    gives([1 / 3, 3 / 4, 1, 0, 0, 1 / 4], loss_models.step_scale, "square_root", decrease, gap)
+    gives(0.3 * 0.85 * 7, loss_models.stability_index, "truncated", 7.0, 0.3)
+    gives(0.3 * 3.5, loss_models.stability_index, "square_root", 7.0, 0.3)
+    gives([5 - 3 / 0.6, 5], loss_models.proximal_index, [5.0, 5.0], [3.0, 0.0], [0.3, 0.0])
+    with pytest.raises(ValueError, match="model must be one of"):
+        loss_models.checked_model("cubic")
+
+
+@pytest.mark.parametrize(("bound", "decrease", "size"), [(-50.0, 7.0, 50), (0.0, -7.0, 1), (0.0, 3e-3, 0.3)])
+def test_rounding_of_the_loss(bound, decrease, size):
+    gives(16 * size, lambda *arrays: loss_models.rounding_of_the_loss(*arrays) * 2**23, bound, decrease)
+
+
+@pytest.mark.parametrize(
+    ("level", "gap", "is_stuck", "expected"),
+    [
+        ((0.0, 0.0, 0), 3.0, True, (0, 0, 0)),
+        ((0.0, 0.0, 0), -0.01, False, (0, 0, 0)),
+        ((0.0, 0.0, 0), -0.015, False, (-0.015, 0.0015, 0)),
+        ((-5.0, 0.4, 0), -5.11, False, (-5.11, 0.8, 0)),
+        ((-5.0, 0.4, 0), -5.09, False, (-5.09, 0.32, 0)),
+        ((-5.0, 1e-5, 0), 2.0, False, (-5, 5e-5, 0)),
+        ((0.0, 0.0, 3), 0.039, True, (0, 0, 4)),
+        ((0.0, 0.0, 3), 0.041, True, (0, 0, 3)),
+        ((0.0, 0.0, 19), 0.0, True, (0, 0, 20)),
+        ((0.0, 0.0, 20), 9.0, False, (0, 0, 21)),
+        ((0.0, 0.0, 21), 0.0, True, (0, 0, 21)),
+    ],
+)
+def test_the_level_that_stands_in_for_a_false_bound(level, gap, is_stuck, expected):
+    gives(expected, loss_models.next_level, Level(*map(jnp.asarray, level)), gap, 0.01, is_stuck)
+
+
+@pytest.mark.parametrize(("standstills", "expected"), [(19, 3.5), (20, 3.58), (21, 3.5)])
+def test_the_gap_to_that_level(standstills, expected):
+    gives(expected, loss_models.gap_to, Level(*map(jnp.asarray, (-5.0, 0.5, standstills))), -2.0, 0.01)
+
+
+def test_priors():
+    gives([81, 3, 3 * 27**0.3], prior.fan, 3 * [81.0], 3 * [3.0], [1.0, 0.0, 0.3])
+    sizes = [0.1, 3.0, 0.1, 3.0, 0.0, 0.1, 3.0, 0.0]
+    is_matrix, is_thin = 5 * [True] + 3 * [False], [False, False, True, True, True, False, True, False]
+    scales = [0.4, 3, 0.1, 0.4, 0.4, 0.1, 3, 0.4]
+    gives([scales, [*scales[:5], 0.003, 0.09, 0.4]], prior.scale_and_least_size, sizes, 8 * [25.0], is_matrix, is_thin)
+    gives([math.log(0.3), 0, 0], prior.first_log_rate, [0.5, 0.5, 0.0], [24.0, 300.0, 24.0])
+
+
+@pytest.mark.parametrize(("largest", "expected"), [(4.4, False), (4.5, True)])
+def test_weights_look_trained_past_five_deviations(largest, expected):
+    # With 8 rows and 32 columns, the bar is (1/8 + 1/32)·(1 + 5/16) = 0.205. These two give 0.203 and 0.206.
+    weights = jnp.eye(8, 32).at[0, 0].set(largest**0.5)
+    assert prior.looks_trained(weights) == prior.looks_trained(weights.T) == expected
+
+
+def test_tensors_that_show_nothing_follow_the_vote():
+    looks, can_tell = [True, False, False], [True, True, False]
+    gives([1, 0, 1], prior.is_trained, looks, can_tell, [5.0, 4.0, 100.0])
+    gives([1, 0, 0], prior.is_trained, looks, can_tell, [5.0, 5.0, 1.0])
+
+
+@pytest.mark.parametrize(
+    ("step", "total", "horizon", "warm_up", "cool_down", "window"),
+    [
+        (6, 1000, 1000, [0.2, 0.1, 0.06], 1, 10),
+        (50, 1000, 1000, [1, 5 / 6, 0.5], 1, 25),
+        (701, 1000, 1000, [1, 1, 1], 0.5, 100),
+        (1500, 1000, 1000, [1, 1, 1], 1 / 600, 100),
+        (6, None, 360, [2 / 3, 1 / 3, 0.2], 1, 10),
+    ],
+)
+def test_the_clock(step, total, horizon, warm_up, cool_down, window):
+    clock = Clock(jnp.float32(step), total)
+    gives([horizon, cool_down, window], lambda: [clock.horizon, clock.cool_down, clock.window])
+    gives(warm_up, clock.warm_up, [1.0, 100.0, 1e4])
+
+
+def test_the_rate():
+    gives([7 * 0.3 / 5 / 10, 7 * 0.9 / 5 / 10], rate.prior_rate, [7.0] * 2, [625.0] * 2, [0.3] * 2, [0.1, 2.7], 100.0)
+    gives(0.8 * 7 / 3, lambda *arrays: rate.highest_rate(0.3, *arrays), 81.0, 7.0, 100.0)
+    gives([0.3 / (3 * (1 - 0.85**3)), 1], rate.clarity, [0.3, 9.0], [3.0, 3.0], 4.0)
+    gives([-0.15, 0], lambda *arrays: rate.search_drive(*arrays, False), [-0.3, -0.3], [0.65, 0.2])
+    gives(-0.3 * 0.55, lambda *arrays: rate.search_drive(*arrays, True), -0.3, 0.65)
+    gives([0, 3 - math.sqrt(0.54 + 0.46 * math.exp(1.4))], rate.settle_drive, [1.0, 81.0], [0.0, 5.0])
+    drives = [3.0, -50.0, 50.0, 50.0], [-0.7, 0.0, 0.0, 0.0]
+    gives([1.2, -25, 9, 4], rate.next_log_rate, 4 * [1.0], *drives, 4 * [0.3], [20.0, 20.0, 20.0, 4.0])
+    gives([0.7 * 0.04, 0.7], rate.trust_in_a_rise, [0.7, 0.7], [0.06, 0.9])
+
+
+def test_the_decay():
+    gives([0.7 * math.log2(10) / 81, 0.7 * math.log2(1.04) / 9], rate.holding_decay, [0.7] * 2, [3.0] * 2, [9.0, 0.6])
+    gives([0.6, 1, 1], rate.evenness, [3.0, 3.0, 0.0], [15.0, 0.5, 0.0])
+    gives(0.6, rate.evenness, 0.3, 0.15)
+    expected = np.array([1 / 7, 1 / 3, 6 / 7, 6 * 0.2 / 3]) * 0.9**8
+    gives(expected, rate.fitted_decay, 4 * [0.1], 4 * [3.0], [7.0, 0.6, 7.0, 0.6], [False, False, True, True])
+
+
+def test_the_whitening():
+    gives([1, 1, 0.03, 0.1], whitening.spike_factor, [5.0, 3e3, 1e5, 0.3], [0.0, 3.0, 0.3, 3e-6])
+    gives([1 / 6, 1e4 / 3, 0, 1 / 0.6], whitening.line_factor, [324.0, 0.0, 0.0, 0.0324], [81.0, 81.0, 0.0, 0.0081])
+    gives([-30, 7, 30], whitening.limited, [-50.0, 7.0, 31.0])
+    np.testing.assert_allclose(whitening.limited(jnp.array([30 + 40j, 3 + 4j])), [18 + 24j, 3 + 4j], rtol=1e-5)
+    gives([0.125, 0.125 * 0.027], whitening.pace, 3.0, [1.0, 0.3])
+    gives([0.05], whitening.pace, 30.0, [1.0])
+    gives([1 / 3, 0.05**-0.5, 0.2], whitening.gain, [3.0, 0.01, 50.0], [9.0, 0.01, 9.0])
+
+
+def test_one_move_of_a_root():
+    root, covariance, pace = np.array([[3, 0.5], [0.5, 1]]), np.array([[5, -1], [-1, 0.3]]), 0.3
+    damped = covariance + 0.01 * root @ root
+    change = (damped - np.eye(2)) @ root * pace / (1 + 4 * pace * np.linalg.norm(damped))
+    expected = root - (change + change.T) / 2 - 0.05 * pace * (root - np.eye(2))
+    gives(expected, whitening.next_root, *(own.tolist() for own in (root, root @ root, covariance)), [[pace]])
