@@ -4,7 +4,7 @@ strict: true
 exclude_docs: hooks.py
 hooks: [docs/hooks.py]
 validation: {links: {anchors: warn, unrecognized_links: warn}, nav: {omitted_files: warn}}
-theme: {name: material, font: false, features: [content.code.copy]}
+theme: {name: readthedocs, highlightjs: false}
 markdown_extensions: [pymdownx.highlight, pymdownx.superfences, {toc: {permalink: true}}]
 plugins:
   - search

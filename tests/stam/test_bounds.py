@@ -54,6 +54,11 @@ def test_the_weakly_convex_bound_weights_the_exact_model_differently():
     arguments = [0.1, 0.25, 0.0], [1.0, 2.0, 9.0], 3.0, 2.0, 4.0
     assert stam.weakly_convex_bound(*arguments) == pytest.approx(2 * (3 + 4 * 0.6) / 0.35)
     assert stam.weakly_convex_bound(*arguments, exact_model=True) == pytest.approx(2 * (3 + 4 * 1.125) / 0.625)
+    assert stam.weakly_convex_bound(0.5, [1.0], 3.0, 1.0, 5.0) == pytest.approx(1.25 * (3 + 2.5) / 0.5)
+
+
+def test_half_precision_indices_are_summed_in_float32():
+    assert stam.suboptimality_bound(*(jnp.ones(shape, jnp.bfloat16) for shape in (9, 9, ()))).dtype == jnp.float32
 
 
 @pytest.mark.parametrize(
@@ -65,6 +70,7 @@ def test_the_weakly_convex_bound_weights_the_exact_model_differently():
         ((0, [1, 1, 1], 1), ValueError, "step_sizes must not all be 0"),
         (([1, 1], [1, 1, 1], 1), ValueError, r"shape of indices, \(3,\), got \(2,\)"),
         ((1, [], 1), ValueError, "one number per step"),
+        ((1, 1, 1), ValueError, "one number per step"),
         ((1, [[1, 1]], 1), ValueError, "Average over runs"),
         ((1, None, 1), TypeError, "indices must hold real numbers"),
         ((1, [1j], 1), TypeError, "indices must hold real numbers"),
@@ -80,5 +86,8 @@ def test_bad_input(arguments, error, message):
 def test_the_weakly_convex_bound_checks_its_conditions():
     with pytest.raises(ValueError, match=r"envelope_curvature must exceed weak_convexity=2\.0, got 2"):
         stam.weakly_convex_bound(0.1, [1, 1, 1], 1, 2, 2)
-    with pytest.raises(ValueError, match="below 1/weak_convexity"):
-        stam.weakly_convex_bound(0.5, [1, 1, 1], 1, 2, 4, exact_model=True)
+    with pytest.raises(ValueError, match="must exceed"):
+        stam.weakly_convex_bound(0.1, [1, 1, 1], 1, 2, 1)
+    for rate in (0.5, 0.7):
+        with pytest.raises(ValueError, match="below 1/weak_convexity"):
+            stam.weakly_convex_bound(rate, [1, 1, 1], 1, 2, 4, exact_model=True)

@@ -2,6 +2,7 @@
 
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -84,13 +85,16 @@ def test_priors():
 def test_weights_look_trained_past_five_deviations(largest, expected):
     # With 8 rows and 32 columns, the bar is (1/8 + 1/32)·(1 + 5/16) = 0.205. These two give 0.203 and 0.206.
     weights = jnp.eye(8, 32).at[0, 0].set(largest**0.5)
-    assert prior.looks_trained(weights) == prior.looks_trained(weights.T) == expected
+    stack = jnp.stack([weights, jnp.eye(8, 32), 3 * weights])[None]
+    for matrices in (stack, stack.mT):
+        assert prior.looks_trained(matrices).tolist() == [[expected, False, expected]]
 
 
 def test_tensors_that_show_nothing_follow_the_vote():
     looks, can_tell = [True, False, False], [True, True, False]
     gives([1, 0, 1], prior.is_trained, looks, can_tell, [5.0, 4.0, 100.0])
     gives([1, 0, 0], prior.is_trained, looks, can_tell, [5.0, 5.0, 1.0])
+    gives([1, 0, 0], prior.is_trained, looks, can_tell, [4.0, 5.0, 1.0])
 
 
 @pytest.mark.parametrize(
@@ -107,6 +111,10 @@ def test_the_clock(step, total, horizon, warm_up, cool_down, window):
     clock = Clock(jnp.float32(step), total)
     gives([horizon, cool_down, window], lambda: [clock.horizon, clock.cool_down, clock.window])
     gives(warm_up, clock.warm_up, [1.0, 100.0, 1e4])
+
+
+def test_the_constants_of_the_rate_are_those_that_the_published_results_had():
+    assert rate.AutoRule() == (2.6, 0.2, 3.0, 1.5, 0.3, 0.15, 0.07, 3.0)
 
 
 def test_the_rate():
@@ -145,3 +153,11 @@ def test_one_move_of_a_root():
     change = (damped - np.eye(2)) @ root * pace / (1 + 4 * pace * np.linalg.norm(damped))
     expected = root - (change + change.T) / 2 - 0.05 * pace * (root - np.eye(2))
     gives(expected, whitening.next_root, *(own.tolist() for own in (root, root @ root, covariance)), [[pace]])
+    stacks = (np.broadcast_to(own, (1, 3, 2, 2)).tolist() for own in (root, root @ root, covariance))
+    gives([3 * [expected]], whitening.next_root, *stacks, np.full((1, 3, 1, 1), pace).tolist())
+
+
+def test_the_loss_models_and_the_whitening_have_finite_derivatives_at_zero():
+    scale = jax.grad(lambda both: loss_models.step_scale("square_root", *both))
+    assert np.isfinite(scale(jnp.array([3.0, 0.0]))).all()
+    assert np.isfinite(jax.grad(lambda both: whitening.line_factor(*both))(jnp.zeros(2))).all()

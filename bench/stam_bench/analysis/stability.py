@@ -142,6 +142,6 @@ def toy_tables(results: Results) -> list[Table]:
             "Next loss": number(own["final_loss"].iloc[-1]),
             "δ": number(own["index"].iloc[-1]),
         }
-        for name, own in runs.sort_values("learning_rate").groupby("optimizer")
+        for name, own in by_optimizer(runs.sort_values(["optimizer", "learning_rate"])).items()
     ]
     return [Table(f"At α = {max(results.settings['grid']['learning_rate']):g}", rows)]
