@@ -11,7 +11,7 @@ from stam._diagnostics import Diagnostics, diagnostics
 from stam._loss.model_based import ModelBasedState, model_based, ngn, sps
 from stam._loss.spp import SppState, spp
 from stam._rules.bounds import average_iterate_bound, suboptimality_bound, weakly_convex_bound
-from stam._rules.loss_models import Model, proximal_index, stability_index, step_scale
+from stam._rules.loss_models import LossModel, proximal_index, stability_index, step_scale
 from stam._rules.momentum import (
     adaptive_beta,
     moment_proxy,
@@ -30,7 +30,7 @@ __all__ = [
     "AutoRule",
     "AutoState",
     "Diagnostics",
-    "Model",
+    "LossModel",
     "ModelBasedState",
     "ScaleByStamLiteState",
     "ScaleByStamState",

@@ -89,7 +89,7 @@ def diagnostics(state: PyTree) -> Diagnostics:
         >>> print(f"{report.beta1['w']:.2f} {report.step_size}")
         0.73 0.5
     """
-    if isinstance(state, optax.GradientTransformation):
+    if isinstance(state, optax.GradientTransformation) or hasattr(state, "update_step"):  # of Optax, or of Keras
         raise TypeError("diagnostics takes an optimizer's state, from init or update, not the optimizer.")
     autos, solves, models = (
         _find(state, AutoState),
@@ -166,7 +166,11 @@ def _per_group(parts: PyTree) -> Array | None:
 
 
 def _merged(trees: list[PyTree]) -> PyTree:
-    return jax.tree.map(_owned, *trees, is_leaf=_is_absent) if trees else None
+    """One tree for the groups of one model, and a tuple of trees for different models, as of a GAN."""
+    try:
+        return jax.tree.map(_owned, *trees, is_leaf=_is_absent) if trees else None
+    except ValueError:
+        return tuple(trees)
 
 
 def _is_absent(node: object) -> bool:
@@ -178,6 +182,8 @@ def _owned(*candidates: PyTree) -> PyTree:
     present = [candidate for candidate in candidates if not _is_absent(candidate)]
     if not present:
         return None
-    if jax.tree_util.all_leaves(present):
+    if len(present) == 1:
         return present[0]
+    if jax.tree_util.all_leaves(present):
+        return _per_group(present)
     return _merged(present)

@@ -34,7 +34,8 @@ class Optimizer(keras.optimizers.Optimizer):
     `keras.saving.load_model(path, custom_objects={"transform": transform})`.
 
     Args:
-        transform: It sees the weights as an ordered dictionary, with their Keras paths as keys.
+        transform: It sees the weights as an ordered dictionary, with their Keras paths as keys. Make a mask or labels
+            from it by `jax.tree.map`.
         learning_rate: A factor on the transform's steps, which callbacks such as `ReduceLROnPlateau` may lower.
         **options: Those of any Keras optimizer, such as `global_clipnorm` or `gradient_accumulation_steps`.
     """
@@ -47,6 +48,8 @@ class Optimizer(keras.optimizers.Optimizer):
                 f"stam.keras needs the JAX back end, and Keras is using {keras.backend.backend()}: "
                 "set KERAS_BACKEND=jax before Keras is imported."
             )
+        if isinstance(transform, optax.MultiSteps):
+            raise TypeError("In place of optax.MultiSteps, give this optimizer gradient_accumulation_steps.")
         if not isinstance(transform, optax.GradientTransformation):
             raise TypeError(f"transform must be an Optax optimizer, such as stam.stam_auto(), got {transform!r}.")
         if options.get("weight_decay") is not None:
@@ -59,7 +62,13 @@ class Optimizer(keras.optimizers.Optimizer):
     @property
     def state(self) -> PyTree:
         """The transform's state, for `stam.diagnostics`."""
-        return self._structure.unflatten(variable.value for variable in self._state)
+        try:
+            return self._structure.unflatten([variable.value for variable in self._state])
+        except (AttributeError, TypeError):
+            raise RuntimeError(
+                "The state exists once fit has begun, and Keras hands it back only between epochs: "
+                "read it in on_epoch_end, or after fit."
+            ) from None
 
     def build(self, variables: Sequence[Variable]) -> None:
         if self.built:

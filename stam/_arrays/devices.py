@@ -6,7 +6,7 @@ import jax
 from jax.typing import ArrayLike
 from jaxtyping import PyTree
 
-from stam._arrays.options import per_leaf
+from stam._arrays.options import choices_per_leaf
 
 Names = frozenset[Hashable]
 
@@ -30,7 +30,7 @@ def is_tracked(axis_name: Hashable) -> bool:
 
 def axis_name_per_leaf(option: PyTree, tree: PyTree) -> list[PyTree]:
     """A name, several or `None` for each trainable leaf of `tree`, in order."""
-    return [choice.value for choice in per_leaf("axis_name", option, tree, _is_names)]
+    return [choice.value for choice in choices_per_leaf("axis_name", option, tree, _is_names)]
 
 
 def _is_names(node: object) -> bool:

@@ -17,7 +17,7 @@ class Choice(NamedTuple):
     path: jax.tree_util.KeyPath
 
 
-def per_leaf(name: str, option: PyTree, tree: PyTree, is_choice: Callable[[object], bool]) -> list[Choice]:
+def choices_per_leaf(name: str, option: PyTree, tree: PyTree, is_choice: Callable[[object], bool]) -> list[Choice]:
     """The choice for each trainable leaf of `tree`, in order."""
     if not jax.tree.leaves(tree):  # as under `optax.tree_map_params`, whose placeholder matches no option
         return []
@@ -38,5 +38,5 @@ def per_leaf(name: str, option: PyTree, tree: PyTree, is_choice: Callable[[objec
 
 def mask_per_leaf(mask: PyTree, tree: PyTree) -> tuple[bool, ...]:
     """No mask marks every leaf."""
-    choices = per_leaf("mask", True if mask is None else mask, tree, lambda node: node is None)
+    choices = choices_per_leaf("mask", True if mask is None else mask, tree, lambda node: node is None)
     return tuple(bool(choice.value) for choice in choices)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 from jaxtyping import PyTree
 
-from stam._arrays.options import Choice, per_leaf
+from stam._arrays.options import Choice, choices_per_leaf
 
 Axes = tuple[int, ...]
 
@@ -44,7 +44,7 @@ class Stacking(NamedTuple):
 
 def stacked_axes_per_leaf(option: PyTree, tree: PyTree) -> tuple[Axes, ...]:
     """Sorted, non-negative axes for each trainable leaf of `tree`, in order."""
-    return tuple(map(_normalised, per_leaf("stacked_axes", option, tree, _is_axes)))
+    return tuple(map(_normalised, choices_per_leaf("stacked_axes", option, tree, _is_axes)))
 
 
 def _is_axes(node: object) -> bool:

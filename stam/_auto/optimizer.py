@@ -56,7 +56,7 @@ def stam_auto(
             for a stream with no end.
         weight_decay: Decoupled decay, a number or a schedule. As in AdamW, it is multiplied by the rate.
         mask: Which leaves `weight_decay` applies to, as for `stam`.
-        light: Whiten only by rows and columns, which is several times faster and needs less memory than AdamW.
+        light: Whiten only by rows and columns, which is several times faster and needs less memory.
         b1: The momentum's β₁, in [0, 1): by default 0.85.
         mu_dtype: The dtype that the momentum is stored in, as for `stam`.
         stacked_axes: Axes that index separate tensors, as for `stam`.

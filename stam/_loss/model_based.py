@@ -13,7 +13,7 @@ from stam._arrays.dtypes import inexact_gradient, narrow, real_dtype, widen
 from stam._arrays.leaves import map_gradients, with_gradients
 from stam._loss.proposals import Batch, Proposer, any_optimizer, plain_sgd
 from stam._rules import loss_models
-from stam._rules.loss_models import Level, Model
+from stam._rules.loss_models import Level, LossModel
 from stam._shared.loss import checked_loss, checked_scalar, count_skipped
 
 
@@ -34,7 +34,7 @@ class ModelBasedState(NamedTuple):
 
 def model_based(
     optimizer: optax.GradientTransformation,
-    model: Model = "truncated",
+    model: LossModel = "truncated",
     lower_bound: ArrayLike = 0.0,
     *,
     axis_name: PyTree = None,
@@ -50,9 +50,9 @@ def model_based(
     The last two stand still if f = C to within rounding, and otherwise take the whole step if q ≤ 0. A loss that is
     not finite gives no step and leaves the state of `optimizer` as it was. `diagnostics` counts the steps with c = 0.
 
-    A loss that is clearly below C shows the bound to be false. From then on, C is replaced by the lowest loss so
-    far, less a margin that grows while steps gain and shrinks while they do not. A run that has stood at C for 20
-    steps, with a gradient, tries once whether the loss can go lower.
+    A loss that is clearly below C shows the bound to be false. C is then replaced by the lowest recent loss, less a
+    margin that grows while steps gain and shrinks while they do not. A run that has stood at C for 20 steps, with a
+    gradient, tries once whether the loss can go lower.
 
     Call `update(grads, state, params, value=loss)`. A `lower_bound=` there holds for that step alone.
 
@@ -81,11 +81,11 @@ def model_based(
     return _modelled(any_optimizer(optimizer, axis_name), loss_models.checked_model(model), lower_bound)
 
 
-def _modelled(proposer: Proposer, model: Model, lower_bound: ArrayLike) -> optax.GradientTransformationExtraArgs:
+def _modelled(proposer: Proposer, model: LossModel, lower_bound: ArrayLike) -> optax.GradientTransformationExtraArgs:
     usual_bound = arguments.finite("lower_bound", lower_bound)
 
     def init(params: PyTree) -> ModelBasedState:
-        scale, index, *level = (jnp.full((), value, real_dtype(params)) for value in (1, 0, 0, 0))
+        scale, index, *level = (jnp.full((), value, real_dtype(params)) for value in (1, 0, 0, 0, 0))
         return ModelBasedState(
             proposer.init(params), scale, index, Level(*level, jnp.zeros((), jnp.int32)), jnp.zeros((), jnp.int32)
         )
@@ -116,15 +116,14 @@ def _modelled(proposer: Proposer, model: Model, lower_bound: ArrayLike) -> optax
 
 @jax.jit(static_argnums=0)
 def _judged(
-    model: Model, loss: Array, is_finite: Array, bound: Array, decrease: Array, unit: Array, old: ModelBasedState
+    model: LossModel, loss: Array, is_finite: Array, bound: Array, decrease: Array, unit: Array, old: ModelBasedState
 ) -> tuple[Array, Array, Level]:
     """c, δ and the next level."""
     is_usable, gap = is_finite & ~jnp.isnan(decrease), loss - bound
     rounding = loss_models.rounding_of_the_loss(bound, unit * decrease)
-    is_stuck = (loss_models.step_scale(model, decrease, gap / unit) == old.step_scale) & (old.step_scale < 1)
-    moved = loss_models.next_level(old.level, gap, rounding, is_stuck)
+    moved = loss_models.next_level(old.level, gap, rounding, (old.step_scale < 1) & (decrease > 0))
     level = Level(*(jnp.where(is_usable, new, kept) for new, kept in zip(moved, old.level, strict=True)))
-    scale = loss_models.step_scale(model, decrease, loss_models.gap_to(level, gap, rounding) / unit)
+    scale = loss_models.step_scale(model, decrease, loss_models.gap_to(level, rounding) / unit)
     scale = jnp.where(is_usable, scale, 0)
     return scale, jnp.nan_to_num(unit * loss_models.stability_index(model, decrease, scale)), level
 

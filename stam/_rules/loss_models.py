@@ -9,18 +9,21 @@ from typing import Literal, NamedTuple, cast, get_args
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-Model = Literal["linear", "truncated", "square_root"]
+LossModel = Literal["linear", "truncated", "square_root"]
 _ROUNDING = 16  # units in the last place
-_PATIENCE, _PROBE = 20, 8
+_PATIENCE, _LAST_PROBE = 20, 32
+_FORGETTING = 0.01
 
 
-def checked_model(model: str) -> Model:
-    if model not in get_args(Model):
-        raise ValueError(f"model must be one of {', '.join(map(repr, get_args(Model)))}, got {model!r}.")
-    return cast(Model, model)
+def checked_model(model: str) -> LossModel:
+    if model not in get_args(LossModel):
+        raise ValueError(f"model must be one of {', '.join(map(repr, get_args(LossModel)))}, got {model!r}.")
+    return cast(LossModel, model)
 
 
-def step_scale(model: Model, decrease: Float[Array, "*batch"], gap: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
+def step_scale(
+    model: LossModel, decrease: Float[Array, "*batch"], gap: Float[Array, "*batch"]
+) -> Float[Array, "*batch"]:
     """The factor c in [0, 1] that solves a model's proximal problem (Eq. 1), given q and f − C.
 
     It is 1 for "linear", min(1, (f − C)/q) for "truncated" and 1/(1 + q/(2(f − C))) for "square_root".
@@ -34,7 +37,7 @@ def step_scale(model: Model, decrease: Float[Array, "*batch"], gap: Float[Array,
 
 
 def stability_index(
-    model: Model, decrease: Float[Array, "*batch"], scale: Float[Array, "*batch"]
+    model: LossModel, decrease: Float[Array, "*batch"], scale: Float[Array, "*batch"]
 ) -> Float[Array, "*batch"]:
     """The index δ (Eq. 2) of a model's step, given q and c: c·(1 − c/2)·q if "truncated", else c·q/2."""
     return scale * decrease * (1 - scale / 2 if checked_model(model) == "truncated" else 0.5)
@@ -56,8 +59,10 @@ class Level(NamedTuple):
     """The lowest f − C so far."""
     margin: Float[Array, ""]
     """How far below that the next step aims."""
+    last_gap: Float[Array, ""]
+    """The latest f − C."""
     standstills: Int[Array, ""]
-    """How many steps have stood at C to within rounding, exactly as the one before."""
+    """For how many steps the loss has stood still at C. It stays above 32 once C has been probed."""
 
 
 def rounding_of_the_loss(bound: Float[Array, ""], decrease: Float[Array, ""]) -> Float[Array, ""]:
@@ -66,21 +71,30 @@ def rounding_of_the_loss(bound: Float[Array, ""], decrease: Float[Array, ""]) ->
     return _ROUNDING * float(jnp.finfo(bound.dtype).eps) * size
 
 
-def next_level(level: Level, gap: Float[Array, ""], rounding: Float[Array, ""], is_stuck: Bool[Array, ""]) -> Level:
-    """Aim below the lowest loss: twice as far if a quarter of the margin was gained, and otherwise less far."""
-    gained = level.lowest_gap - gap
-    adapted = jnp.maximum(level.margin * jnp.where(gained > level.margin / 4, 2, 0.8), -1e-5 * level.lowest_gap)
+def next_level(
+    level: Level, gap: Float[Array, ""], rounding: Float[Array, ""], was_shortened: Bool[Array, ""]
+) -> Level:
+    """Aim below the lowest recent loss: twice as far if a quarter of the margin was gained, and otherwise less far.
+
+    While the loss is above C, the lowest is slowly forgotten, so that one stray value does no lasting harm.
+    """
+    is_stuck = was_shortened & (gap == level.last_gap)  # the step was too short for the weights or the loss to show
+    grows = is_stuck | (level.lowest_gap - gap > level.margin / 4)
+    adapted = jnp.maximum(level.margin * jnp.where(grows, 2, 0.8), -1e-5 * level.lowest_gap)
+    lowest_gap = jnp.minimum(gap, level.lowest_gap * jnp.where(gap > 0, 1 - _FORGETTING, 1))
     margin = jnp.where(level.margin > 0, adapted, jnp.where(gap < -rounding, -gap / 10, 0))
-    stands = is_stuck & (jnp.abs(gap) < _PROBE / 2 * rounding) & (level.standstills < _PATIENCE)
-    stands |= level.standstills == _PATIENCE  # so that there is only one probe
-    lowest_gap = jnp.where(margin > 0, jnp.minimum(level.lowest_gap, gap), 0)
-    return Level(lowest_gap, margin, jnp.where(stands, level.standstills + 1, level.standstills))
+    is_false = (margin > 0) & (lowest_gap < -rounding)
+    count, stands = level.standstills, is_stuck & (jnp.abs(gap) < 0.1) & ~is_false
+    count = jnp.where(stands, jnp.minimum(count, _LAST_PROBE) + 1, jnp.where(count < _PATIENCE, 0, _LAST_PROBE + 1))
+    return Level(jnp.where(is_false, lowest_gap, 0), jnp.where(is_false, margin, 0), gap, count)
 
 
-def gap_to(level: Level, gap: Float[Array, ""], rounding: Float[Array, ""]) -> Float[Array, ""]:
+def gap_to(level: Level, rounding: Float[Array, ""]) -> Float[Array, ""]:
     """The gap that a model is given: f − C itself for as long as the bound has held.
 
     A truncated step never crosses C on a convex loss, so a false bound can hold a run up for good. After a long
-    standstill there, one step aims a few roundings below it.
+    standstill there, steps aim below it, four times as far each time, until the loss has changed.
     """
-    return gap - level.lowest_gap + level.margin + jnp.where(level.standstills == _PATIENCE, _PROBE * rounding, 0)
+    tries = level.standstills - _PATIENCE + 1
+    probe = jnp.where((tries > 0) & (level.standstills <= _LAST_PROBE), 4 ** tries.astype(rounding.dtype), 0)
+    return level.last_gap - level.lowest_gap + level.margin + probe * rounding

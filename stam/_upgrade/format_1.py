@@ -14,7 +14,7 @@ from stam._auto.pool import Pool
 from stam._auto.state import AutoState
 from stam._auto.whitening import ScaleByWhiteningState
 
-ADVICE = "make like by init, with the parameters and the arguments of the run that was saved."
+ADVICE = "make like by init, with the parameters and arguments of the saved run. In Flax NNX, like is opt_state."
 
 # The names on each path, in the order of the leaves. One order serves every level.
 _FIELDS = (
@@ -57,6 +57,8 @@ def lacks_level(leaves: Sequence[PyTree]) -> bool:
 
 def read(leaves: Sequence[PyTree], like: AutoState | ScaleByWhiteningState) -> tuple[PyTree, int]:
     """Today's state for the one that these leaves begin with, and how many of them it took."""
+    if any(isinstance(leaf, jax.ShapeDtypeStruct) for leaf in jax.tree.leaves(like)):
+        raise TypeError("What format 1 lacks is taken from like, so like must hold arrays: make it by init itself.")
     if isinstance(like, ScaleByWhiteningState):
         return like, _variances(leaves, len(like.roots))[1]
     kinds = list(map(_kind, leaves))
@@ -80,8 +82,15 @@ def read(leaves: Sequence[PyTree], like: AutoState | ScaleByWhiteningState) -> t
     }
     if count:
         carried |= _gradient_sizes(leaves, like) | {"observed": min(int(count), _MEMORY)}
-    placed_fields = {name: jax.tree.map(placed, value, getattr(like, name)) for name, value in carried.items()}
-    return like._replace(**placed_fields), tail + len(_TAIL)
+    return like._replace(**{name: _like(value, getattr(like, name)) for name, value in carried.items()}), tail + len(
+        _TAIL
+    )
+
+
+def _like(value: PyTree, template: PyTree) -> PyTree:
+    """In the template's structure too, since Flax NNX boxes each array."""
+    templates, structure = jax.tree.flatten(template)
+    return structure.unflatten(map(placed, jax.tree.leaves(value), templates))
 
 
 def _variances(leaves: Sequence[PyTree], count: int) -> tuple[list[np.ndarray], int]:
@@ -104,8 +113,8 @@ def _gradient_sizes(leaves: Sequence[PyTree], like: AutoState) -> dict[str, PyTr
     shapes = [np.shape(leaf) for leaf in jax.tree.leaves(like.whitened) if is_trainable(leaf)]
     variances, _ = _variances(leaves, len(shapes))
     pool = Pool(like.whitened, [_axes(shape, own.shape[:-1]) for shape, own in zip(shapes, variances, strict=True)])
-    if pool.count != len(like.power):
-        raise ValueError(f"saved has {pool.count} tensors, and like has {len(like.power)}: {ADVICE}")
+    if pool.count != like.power.shape[0]:
+        raise ValueError(f"saved has {pool.count} tensors, and like has {like.power.shape[0]}: {ADVICE}")
     power = jnp.concatenate([own.mean(-1).ravel() for own in variances])
     # Axes of one length cannot be told apart here. A wrong guess only misplaces some of these first estimates.
     lines = np.resize(pool.on_lines(power), like.line_power.shape)

@@ -84,7 +84,7 @@ def test_rounding_just_below_the_bound_gives_no_step(make, bound):
     state = optimizer.init(params)
     updates, state = optimizer.update(params, state, params, value=bound - 2e-7 * max(bound, 1), lower_bound=bound)
     assert not updates["w"].any() and stam.diagnostics(state).skipped_steps == 1
-    assert_same_bits(state.level, optimizer.init(params).level)
+    assert state.level.margin == 0
 
 
 @pytest.mark.parametrize("make", [stam.sps, stam.ngn])

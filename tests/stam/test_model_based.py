@@ -54,6 +54,25 @@ def test_a_run_at_a_true_bound_is_probed_once_and_stays_there():
     assert np.count_nonzero(path[1:]) == 1 and np.abs(path[1:]).max() < 2e-5
 
 
+@pytest.mark.parametrize("method", [stam.sps, stam.ngn])
+@pytest.mark.parametrize(("dtype", "centre", "depth"), [("float32", 30, 100), ("float16", 3, 2), ("bfloat16", 3, 2)])
+def test_a_run_passes_a_false_bound_that_it_comes_to_from_above(method, dtype, centre, depth):
+    optimizer, start = method(0.1), jnp.zeros(2, dtype)
+
+    def step(carry, _):
+        value, grads = jax.value_and_grad(lambda w: jnp.sum((w - centre) ** 2) - depth)(carry[0])
+        updates, state = optimizer.update(grads, carry[1], value=value)
+        return (carry[0] + updates, state), value
+
+    assert float(jax.lax.scan(step, (start, optimizer.init(start)), length=300)[1][-1]) < -0.98 * depth
+
+
+def test_one_stray_negative_loss_is_forgotten():
+    optimizer, values = stam.sps(100.0), jnp.full(1500, 0.01).at[5].set(-5) * jnp.linspace(1, 2, 1500)
+    state, _ = jax.lax.scan(lambda s, v: optimizer.update(GRADIENT, s, value=v)[::-1], optimizer.init(GRADIENT), values)
+    assert stam.diagnostics(state).step_size == pytest.approx(0.02 / 25)
+
+
 def test_sps_is_optaxs_polyak_step():
     assert_close(train(stam.sps(0.5), parameters(), 5)[0], train(optax.polyak_sgd(0.5), parameters(), 5)[0])
 

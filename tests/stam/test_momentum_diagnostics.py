@@ -91,3 +91,10 @@ def test_a_flax_nnx_optimizer(stacked_axes, nnx):
 
 def test_another_librarys_optimizer_has_nothing_to_report():
     assert stam.diagnostics(optax.adamw(0.1).init(GRADS)) == stam.Diagnostics()
+
+
+def test_the_optimizers_of_two_models_are_both_reported():
+    first, second = (stam.stam(0.1, b1=b1).init for b1 in (0.5, 0.75))
+    weights = jnp.ones(2)
+    assert stam.diagnostics((first({"g": weights}), second({"d": weights}))).beta1 == ({"g": 0.5}, {"d": 0.75})
+    assert stam.diagnostics((first(weights), second(weights))).beta1.tolist() == [0.5, 0.75]

@@ -48,28 +48,34 @@ def test_rounding_of_the_loss(bound, decrease, size):
 
 
 @pytest.mark.parametrize(
-    ("level", "gap", "is_stuck", "expected"),
+    ("level", "gap", "was_shortened", "expected"),
     [
-        ((0.0, 0.0, 0), 3.0, True, (0, 0, 0)),
-        ((0.0, 0.0, 0), -0.01, False, (0, 0, 0)),
-        ((0.0, 0.0, 0), -0.015, False, (-0.015, 0.0015, 0)),
-        ((-5.0, 0.4, 0), -5.11, False, (-5.11, 0.8, 0)),
-        ((-5.0, 0.4, 0), -5.09, False, (-5.09, 0.32, 0)),
-        ((-5.0, 1e-5, 0), 2.0, False, (-5, 5e-5, 0)),
-        ((0.0, 0.0, 3), 0.039, True, (0, 0, 4)),
-        ((0.0, 0.0, 3), 0.041, True, (0, 0, 3)),
-        ((0.0, 0.0, 19), 0.0, True, (0, 0, 20)),
-        ((0.0, 0.0, 20), 9.0, False, (0, 0, 21)),
-        ((0.0, 0.0, 21), 0.0, True, (0, 0, 21)),
+        ((0.0, 0.0, 3.0, 0), 3.0, True, (0, 0, 0)),
+        ((0.0, 0.0, 3.0, 0), -0.01, False, (0, 0, 0)),
+        ((0.0, 0.0, 3.0, 0), -0.015, False, (-0.015, 0.0015, 0)),
+        ((-5.0, 0.4, -5.0, 0), -5.11, False, (-5.11, 0.8, 0)),
+        ((-5.0, 0.4, -5.0, 0), -5.09, True, (-5.09, 0.32, 0)),
+        ((-0.05, 0.4, -0.05, 0), -0.05, True, (-0.05, 0.8, 0)),
+        ((-5.0, 1e-5, -5.0, 0), 2.0, False, (-4.95, 5e-5, 0)),
+        ((-0.01, 0.4, -0.1, 0), 0.5, False, (0, 0, 0)),
+        ((-5.0, 0.4, -5.0, 0), -0.5, False, (-5, 0.32, 0)),
+        ((0.0, 0.0, 0.09, 3), 0.09, True, (0, 0, 4)),
+        ((0.0, 0.0, 0.09, 3), 0.09, False, (0, 0, 0)),
+        ((0.0, 0.0, 0.09, 19), 0.08, True, (0, 0, 0)),
+        ((0.0, 0.0, 0.09, 20), 0.08, True, (0, 0, 33)),
+        ((0.0, 0.0, 0.0, 33), 0.0, True, (0, 0, 33)),
     ],
 )
-def test_the_level_that_stands_in_for_a_false_bound(level, gap, is_stuck, expected):
-    gives(expected, loss_models.next_level, Level(*map(jnp.asarray, level)), gap, 0.01, is_stuck)
+def test_the_level_that_stands_in_for_a_false_bound(level, gap, was_shortened, expected):
+    lowest, margin, count = expected
+    gives(
+        [lowest, margin, gap, count], loss_models.next_level, Level(*map(jnp.asarray, level)), gap, 0.01, was_shortened
+    )
 
 
-@pytest.mark.parametrize(("standstills", "expected"), [(19, 3.5), (20, 3.58), (21, 3.5)])
-def test_the_gap_to_that_level(standstills, expected):
-    gives(expected, loss_models.gap_to, Level(*map(jnp.asarray, (-5.0, 0.5, standstills))), -2.0, 0.01)
+@pytest.mark.parametrize(("standstills", "probe"), [(19, 0), (20, 4), (22, 64), (32, 4**13), (33, 0)])
+def test_the_gap_to_that_level(standstills, probe):
+    gives(3.5 + 0.01 * probe, loss_models.gap_to, Level(*map(jnp.asarray, (-5.0, 0.5, -2.0, standstills))), 0.01)
 
 
 def test_priors():
@@ -141,7 +147,8 @@ def test_the_whitening():
     gives([1, 1, 0.03, 0.1], whitening.spike_factor, [5.0, 3e3, 1e5, 0.3], [0.0, 3.0, 0.3, 3e-6])
     gives([1 / 6, 1e4 / 3, 0, 1 / 0.6], whitening.line_factor, [324.0, 0.0, 0.0, 0.0324], [81.0, 81.0, 0.0, 0.0081])
     gives([-30, 7, 30], whitening.limited, [-50.0, 7.0, 31.0])
-    np.testing.assert_allclose(whitening.limited(jnp.array([30 + 40j, 3 + 4j])), [18 + 24j, 3 + 4j], rtol=1e-5)
+    with jax.numpy_dtype_promotion("standard"):
+        np.testing.assert_allclose(whitening.limited(jnp.array([30 + 40j, 3 + 4j])), [18 + 24j, 3 + 4j], rtol=1e-5)
     gives([0.125, 0.125 * 0.027], whitening.pace, 3.0, [1.0, 0.3])
     gives([0.05], whitening.pace, 30.0, [1.0])
     gives([1 / 3, 0.05**-0.5, 0.2], whitening.gain, [3.0, 0.01, 50.0], [9.0, 0.01, 9.0])

@@ -61,7 +61,7 @@ def test_a_level_that_stands_in_for_a_false_bound_comes_back():
     like, saved = stam.sps(1.0).init(np.ones(2, "f")), dict(np.load(FOLDER / "sps-format-2.npz"))
     assert layout(saved) == layout(by_path(like))
     for form in (list(saved.values()), nested(saved)):
-        assert_close(tuple(stam.upgrade_state(form, like).level), (-5.0, 0.5, 0))
+        assert_close(tuple(stam.upgrade_state(form, like).level), (-5.0, 0.5, -5.0, 0))
 
 
 @pytest.mark.parametrize("factory", [stam.stam, stam.stam_lite])
@@ -88,6 +88,14 @@ def test_format_1_of_stam_auto_is_upgraded(form):
     assert state.power[-1] == pytest.approx(saved["1/model/inner/whitening/factors/2/0/variance"].mean())
     assert state.beta1_product == saved["1/model/inner/momentum/beta1_product"]
     assert loss(loop(optimizer, params, state, 8)[0]) < loss(params)
+
+
+@pytest.mark.lenient
+def test_format_1_keeps_the_boxes_of_flax_nnx(nnx):
+    optimizer, params = optimizer_and_params("stam_auto")
+    like = jax.tree.map(nnx.Variable, optimizer.init(params))
+    state = stam.upgrade_state(list(np.load(FOLDER / "stam_auto-format-1.npz").values())[len(params) :], like)
+    assert jax.tree.structure(state) == jax.tree.structure(like) and state.count[...] == SAVED_AT
 
 
 def regression(light):

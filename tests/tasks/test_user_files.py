@@ -65,6 +65,15 @@ SAVED = {
     "total": text([*ROWS, ["", "Total", f"{sum(float(row[2]) for row in ROWS[1:])}", ""]]),
     "total among numbers": text([*ROWS, [], ["Average:", "", "1631.25", "EU"]]),
     "total without a label": text([*ROWS, ["", "", f"{sum(float(row[2]) for row in ROWS[1:])}", "EU"]]),
+    "pivot table": text([*ROWS, ["0.1", "All", "65250", "EU"]]),
+    "statistics and a source": text(
+        [*ROWS, ["", "Average", "1631", ""], ["", "Count", "40", ""], ["Source: us", "", "", ""]]
+    ),
+    "sum and mean": text([*ROWS, ["", "", "65300", "EU"], ["", "", "1631.25", "EU"]]),
+    "remark": text() + "Source: our own\n",
+    "title that names the target": "Of every Kind here\n" + text(separator=" "),
+    "NumPy's header": "# " + text(separator=" "),
+    "R's row numbers": text([ROWS[0], *([str(i), *row] for i, row in enumerate(ROWS[1:], 1))], " "),
     "subtotal": text([*ROWS[:5], ["", "Subtotal", "3825.0", "EU"], *ROWS[5:]]),
     "index": text([[str(i or ""), *row] for i, row in enumerate(ROWS)]),
 }
@@ -197,6 +206,27 @@ def test_identifiers_are_left_out_but_times_and_measurements_are_not(read):
     content = pd.DataFrame(columns | {"Kind": counted % 2}).to_csv(index=False)
     assert "names them: 'customerID', 'n'." in " ".join(read(content).notes)
     assert read(content, keep=["n"]).examples.split.train.inputs.shape[1] == 3
+
+
+def test_numbers_without_a_header_are_split_where_they_stay_numbers(read):
+    table = pd.DataFrame(RANDOM.normal(size=(30, 2)).round(2) + 0.001)
+    expected = read(table.add_prefix("c").to_csv(index=False), "c1").examples.split
+    np.testing.assert_equal(read(table.to_csv(index=False), "1").examples.split, expected)
+    spaced = table.round(2).to_csv(index=False, header=False, sep=" ", decimal=",", float_format="%.2f")
+    np.testing.assert_allclose(read(spaced, "2").examples.split.train.targets, expected.train.targets, atol=1e-5)
+
+
+def test_years_of_two_digits_keep_their_order(read):
+    born = pd.date_range("1950-01-20", "2004-01-20", periods=60)
+    inputs, targets = read(
+        pd.DataFrame({"born": born.strftime("%d/%m/%y"), "Kind": born.year}).to_csv()
+    ).examples.split.train
+    assert np.corrcoef(inputs[:, 0], targets[:, 0])[0, 1] > 0.999
+
+
+@pytest.mark.parametrize("name", ["Total Recall", "Max"])
+def test_a_last_row_that_only_sounds_like_a_total_is_data(read, name):
+    assert "as totals" not in " ".join(read(text(with_cell(40, 1, name))).notes)
 
 
 def test_a_class_that_is_called_total_is_data(read):

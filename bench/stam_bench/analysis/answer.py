@@ -108,6 +108,12 @@ def answer_of(results: Results) -> Answer:
     winner, baseline = next(iter(bests.values())), about.get("baseline")
     lowest, reference = winner["final_loss"].mean(), about["untrained"] if baseline is None else baseline
     acceptable = _acceptable(winner, reference, baseline is not None)
+    if acceptable is not None:  # the grid's rates are held to the grid's best, which a search may have left behind
+        plain = min(
+            (rows for _, rows in grid.groupby(["optimizer", "learning_rate"])),
+            key=lambda rows: rows["final_loss"].mean(),
+        )
+        acceptable = _acceptable(plain, reference, baseline is not None) or acceptable
     means = grid.groupby(["optimizer", "learning_rate"])["final_loss"].mean()
 
     def standing(name: str, rows: pd.DataFrame) -> Standing:
@@ -176,6 +182,8 @@ def _summary(standings: list[Standing], baseline: float | None, reference: float
     lines = [
         f"Best: {_named(best)}. Its validation loss is {best.loss.precise()}, against {number(reference)} for {bar}."
     ]
+    if best.learning_rate and not 1e-9 < best.learning_rate < 1e5:
+        lines.append("That rate is at the limit of the grid. Check that the loss has a minimum, and check its scale.")
     if best.loss.seeds == 1:
         lines.append("One seed gives no interval, so the order may be chance.")
     elif level := [standing.label for standing in standings[1:] if not standing.behind.low > 0]:

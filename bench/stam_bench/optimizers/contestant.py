@@ -28,6 +28,8 @@ class Contestant(NamedTuple):
     """Whether its runs may be spread over devices by `shard_map`."""
     code: str = ""
     """A line that builds it, with `{rate}`, `{steps}` and `{warm_up}` to fill in."""
+    takes_b2: bool = False
+    """Whether a sweep's search may give it a β₂."""
     b1_code: str = ""
     """How that line takes a β₁, if not as `b1={0}`."""
     identity: str | None = None

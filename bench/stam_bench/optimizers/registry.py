@@ -29,7 +29,7 @@ def _plain(label: str, name: str, reads: tuple[str, ...] = ("learning_rate",), *
     build = getattr({"optax": optax, "stam": stam}[package], factory)
     shown = options | ({"weight_decay": 0.0} if "weight_decay" in reads else {})
     code = f"{name}({{rate}}{''.join(f', {key}={value}' for key, value in shown.items())})"
-    return Contestant(label, partial(build, **options), reads, code=code)
+    return Contestant(label, partial(build, **options), reads, code=code, takes_b2="b1" in reads)
 
 
 OPTIMIZERS: dict[str, Contestant] = {

@@ -68,7 +68,9 @@ _SCHEDULE_FREE = Contestant(
     code="optax.contrib.schedule_free_adamw({rate})",
 )
 RIVALS = {
-    "adamw_cosine": _cosine("AdamW", optax.adamw, "optax.adamw({rate}, weight_decay=0.0)", (*_READS, "weight_decay")),
+    "adamw_cosine": _cosine(
+        "AdamW", optax.adamw, "optax.adamw({rate}, weight_decay=0.0)", (*_READS, "weight_decay")
+    )._replace(takes_b2=True),
     **_both_schedules("muon", "Muon", _muon, "optax.contrib.muon({rate}, adam_b1=0.95)", "beta={0}, adam_b1={0}"),
     "prodigy": Contestant("Prodigy", _prodigy, _READS, code="optax.contrib.prodigy({rate})", b1_code=_BETAS),
     "prodigy_cosine": _cosine("Prodigy", _prodigy, "optax.contrib.prodigy({rate}, safeguard_warmup=True)", b1=_BETAS),

@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -174,7 +175,9 @@ class Store:
     def _require_same(self, stored: Mapping[str, PyTree], wanted: Mapping[str, PyTree], whose: str = "") -> None:
         for key, value in wanted.items():
             if stored.get(key) != value:
+                is_digest = re.search("[0-9a-f]{64}", str(value))
+                change = "has changed" if is_digest else f"is {stored.get(key)} there, and {value} now"
                 raise BenchError(
-                    f"{self._folder} holds runs with other settings{whose}: {key} is {stored.get(key)} there, "
-                    f"and {value} now. They are left as they are; choose another --out."
+                    f"{self._folder} holds runs with other settings{whose}: {key} {change}. "
+                    "They are left as they are; choose another --out."
                 )

@@ -42,9 +42,8 @@ def contestants(own: Mapping[str, Factory], params: PyTree, owner: str, is_searc
 
 
 def _with_b2(contestant: Contestant) -> Contestant:
-    """The bench's experiments leave it alone. Muon, Prodigy and schedule-free AdamW are built without it."""
-    has_b2 = "b1" in contestant.reads and not contestant.b1_code and "schedule_free" not in contestant.code
-    return contestant._replace(reads=(*contestant.reads, "b2")) if has_b2 else contestant
+    """The bench's own experiments leave it alone."""
+    return contestant._replace(reads=(*contestant.reads, "b2")) if contestant.takes_b2 else contestant
 
 
 def _checked(label: str, factory: Factory, params: PyTree, owner: str, is_search: bool) -> Contestant:

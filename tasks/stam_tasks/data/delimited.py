@@ -45,7 +45,7 @@ def read_delimited(source: object, lines: Iterator[str], wanted: str | None, siz
 def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[range, Record]]:
     """Each record, with the lines that it takes up."""
     if separator == " ":
-        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+        lines = (line.replace("\t", " ").strip().removeprefix("# ") + "\n" for line in lines)
     reader, start = csv.reader(lines, delimiter=separator, skipinitialspace=True), 1
     for record in reader:
         yield range(start, reader.line_num + 1), record
@@ -55,7 +55,7 @@ def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[range, Reco
 def tabulate(source: object, records: Iterable[tuple[range, Record]], layout: Layout, separator: str = ",") -> Cells:
     width = max(place for place, name in enumerate(layout.names, 1) if name)
     blocks: list[list[pa.Array]] = [[] for _ in range(width)]
-    rows, lines, blank = [], [], 0
+    rows, lines, remarks, blank = [], [], [], 0
 
     def store() -> None:
         # As Python's strings, the cells would take several times the memory.
@@ -68,6 +68,11 @@ def tabulate(source: object, records: Iterable[tuple[range, Record]], layout: La
         if not any(map(str.strip, record)):
             blank += 1
             continue
+        if len(record) == 1 < width and lines and len(record[0].split()) > 1:
+            remarks.append(span[0])  # such as a source, if no row comes after it
+            continue
+        if remarks:
+            raise DataError(f"Line {remarks[0]} of {source} has 1 cell, but the table has {width} columns.")
         if len(record) < width or (len(record) > len(layout.names) and count_values(record[len(layout.names) :])):
             top = "header" if layout.has_header else "first row"
             raise DataError(f"Line {span[0]} of {source} has {len(record)} cell(s), but the {top} has {width}.")
@@ -83,6 +88,7 @@ def tabulate(source: object, records: Iterable[tuple[range, Record]], layout: La
     table = columns.to_pandas(types_mapper=pd.ArrowDtype).set_axis(layout.names[:width], axis=1)
     counts = {
         "Passed over {} line(s) above the table.": layout.above,
+        "Passed over {} line(s) below the table.": len(remarks),
         "Passed over {} blank row(s).": blank,
         "Left out {} column(s) without a name.": layout.names.count(""),
     }

@@ -18,8 +18,8 @@ class Layout(NamedTuple):
     names: list[str]
     """The header or, without one, the columns' numbers."""
     has_header: bool
-    fit: tuple[bool, bool]
-    """Whether most rows are of one length, and whether the header has the wanted name."""
+    fit: tuple[bool, bool, bool]
+    """Whether most rows are of one length, the header has the wanted name, and a row is all numbers."""
 
 
 def count_values(record: Record) -> int:
@@ -39,14 +39,28 @@ def find_layout(records: Sequence[Record], wanted: str | None) -> Layout | None:
     if not starts:
         return None
 
-    def promise(place: int) -> tuple[bool, bool, bool, int]:
+    def promise(place: int) -> tuple[bool, bool, bool, bool, int]:
         record = records[place]
-        return named[place] and sum(named) < 5, len(record) == length, count_values(record) >= usual - 1, -place
+        is_named, following = named[place] and sum(named) < 5, next(filter(count_values, records[place + 1 :]), [])
+        # A title may have the name too, but numbers do not come right after it.
+        return (
+            is_named,
+            is_named and any(map(_is_number, following)),
+            len(record) == length,
+            count_values(record) >= usual - 1,
+            -place,
+        )
 
     above = max(starts, key=promise)
     first, below = records[above], [record for record in records[above + 1 :] if count_values(record)][:_JUDGED_ROWS]
-    fit = (length > 1 and sum(len(row) == length for row in rows) >= len(rows) / 2, promise(above)[0])
+    fit = (
+        length > 1 and sum(len(row) == length for row in rows) >= len(rows) / 2,
+        promise(above)[0],
+        bool(below) and all(map(_is_number, below[0])),
+    )
     if fit[1] or _is_header(first, below):
+        if all(len(row) == len(first) + 1 for row in below) and [row[0] for row in below[:3]] == ["1", "2", "3"]:
+            first = ["", *first]  # R gives its row numbers no cell in the header
         return Layout(above, [cell.strip() for cell in first], True, fit)
     while above and len(records[above - 1]) == length and any(map(_is_number, records[above - 1])):
         above -= 1  # a row of data with many empty cells
@@ -71,15 +85,16 @@ def _is_header(first: Record, below: Sequence[Record]) -> bool:
     over_numbers = [top for top, rest in columns if rest and np.mean(list(map(_is_number, rest))) > 0.8]
     if not over_numbers:  # among words, a header's are those that never come again
         return not any(top in rest for top, rest in columns)
-    return sum(map(_is_number, over_numbers)) <= len(over_numbers) / 2 or (
-        _counts_up(first) and not _counts_up(below[0])
+    if sum(map(_is_number, over_numbers)) <= len(over_numbers) / 2:
+        return True
+    # Years are numbers too, and so are the names that pandas gives to columns that had none.
+    cells = list(filter(_is_number, first))
+    numbers = [int(cell) for cell in cells if cell.strip().isdecimal() and len(cell) < 10]
+    if len(numbers) != len(cells) or len(numbers) < 2 or (np.diff(numbers) != 1).any():
+        return False
+    over_fractions = any(
+        rest and not any(cell.lstrip(" -").isdecimal() for cell in rest) for top, rest in columns if top in over_numbers
     )
-
-
-def _counts_up(record: Record) -> bool:
-    """As years do, or the names that pandas gives to columns that had none."""
-    numbers = [int(cell) for cell in record if cell.strip().isdecimal() and len(cell) < 10]
-    is_all = len(numbers) == sum(map(_is_number, record))
-    return (
-        is_all and len(numbers) > 2 and (numbers[0] == 0 or numbers[0] > 1000) and bool((np.diff(numbers) == 1).all())
+    return over_fractions or (
+        len(numbers) > 2 and not 0 < numbers[0] < 1000 and not any(top in rest for top, rest in columns)
     )

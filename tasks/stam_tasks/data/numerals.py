@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable
 
 MISSING_AMONG_WORDS = frozenset(("", "na", "n/a", "#n/a", "nan", "null", "?", "."))
-_MISSING = MISSING_AMONG_WORDS | {"none", "-", "–", "—"}
+_MISSING = MISSING_AMONG_WORDS | {"none", "-", "–", "—", "#div/0!", "#value!", "#ref!", "#num!"}
 _DECORATION = re.compile(r" ?[$€£¥₹%] ?|(?<=\d)[ '’](?=\d{3})")
 
 

@@ -61,13 +61,22 @@ def sheet_of(path: Path, cells: Cells, choices: Choices) -> Sheet:
     identifiers = [name for name in inputs if name not in kept and is_identifier(name, typed[name], len(inputs) == 1)]
 
     notes = [f"Read {len(table):,} rows of {len(names)} columns{', with decimal commas' if decimal == ',' else ''}."]
-    left_out = {
+    remarks = {
         "Left out, as asked: {}.": dropped,
-        "Left out as totals: line(s) {}.": totals,
+        "Left out as totals or remarks: line(s) {}.": totals,
+        "Taken as text, since over a fifth of the cells are words among the numbers: {}.": [
+            name for name in inputs if name not in texts and _is_half_numbers(typed[name], decimal)
+        ],
         "Left out as row numbers or identifiers, unless --keep names them: {}.": identifiers,
     }
-    notes += [*cells.notes, *(note.format(listed(items)) for note, items in left_out.items() if items)]
+    notes += [*cells.notes, *(note.format(listed(items)) for note, items in remarks.items() if items)]
     return Sheet(typed.drop(columns=identifiers), target, notes, na_is_a_class=target in texts)
+
+
+def _is_half_numbers(column: pd.Series, decimal: str) -> bool:
+    if column.dtype != "category":
+        return False
+    return sum(numerals.parse(word, decimal) is not None for word in column.head(100)) > len(column.head(100)) / 3
 
 
 def _decimal_mark(path: Path, table: pd.DataFrame, separator: str) -> str:

@@ -22,7 +22,16 @@ def parse_dates(values: pd.Index) -> pd.DatetimeIndex | None:
         differing = values[np.asarray(best != other) & np.asarray(best.notna()) & np.asarray(other.notna())]
         if len(other.dropna()) == len(best.dropna()) and len(differing):
             raise ValueError(f"{differing[0]!r} could have its day or its month first")
-    return best
+    return _in_one_century(best) if _SHORT_YEAR.match(values[0]) else best
+
+
+def _in_one_century(dates: pd.DatetimeIndex) -> pd.DatetimeIndex:
+    """Years of two digits are read as 1969 to 2068, which tears apart a stretch such as 1950 to 2000."""
+    years = np.unique(dates.dropna().year)
+    gaps = np.diff(years, append=years[:1] + 100)
+    if not len(years):
+        return dates
+    return dates.where(~np.asarray(dates.year > years[gaps.argmax()]), dates - pd.DateOffset(years=100))
 
 
 def _forms(value: str) -> list[str]:

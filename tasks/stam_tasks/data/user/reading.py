@@ -21,7 +21,7 @@ from stam_tasks.data.libsvm import looks_like_libsvm
 from stam_tasks.data.limits import MOST_BYTES, check_bytes, check_size
 from stam_tasks.data.user.arrays import read_npz, read_sparse
 from stam_tasks.data.user.columns import sheet_of
-from stam_tasks.data.user.sheet import Choices, Sheet
+from stam_tasks.data.user.sheet import Choices, Sheet, listed
 
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _UNREAD = {
@@ -106,12 +106,14 @@ def _read_parquet(path: Path) -> Cells:
 
 
 def _read_spreadsheet(path: Path, target: str | None) -> Cells:
-    """The first sheet that has the target, or else the first that has a table."""
+    """The longest of the sheets that have the target."""
     book = pd.read_excel(path, sheet_name=None, header=None, dtype=str, keep_default_na=False, engine="calamine")
     sheets = {name: sheet.fillna("").to_numpy().tolist() for name, sheet in book.items()}
     layouts = {name: layout for name, rows in sheets.items() if (layout := find_layout(rows[:2000], target))}
     if not layouts:
         raise DataError(f"{path} has no sheet with two or more columns.")
-    name = max(layouts, key=lambda name: layouts[name].fit)
+    name = max(layouts, key=lambda name: (layouts[name].fit[:2], len(sheets[name]) - layouts[name].above))
     cells = tabulate(path, ((range(line, line + 1), row) for line, row in enumerate(sheets[name], 1)), layouts[name])
-    return cells._replace(notes=[f"The sheet is {name!r}.", *cells.notes])
+    others = [other for other in book if other != name]
+    note = f"Read the sheet {name!r}, and not {listed(others)}." if others else f"Read the sheet {name!r}."
+    return cells._replace(notes=[note, *cells.notes])

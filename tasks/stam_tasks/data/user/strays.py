@@ -1,57 +1,102 @@
 """What a table holds besides its data: rows of totals, and columns that only number the rows."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
 
-_TOTAL = re.compile(r"(?i)^(sum|summe|gesamt|mean|average|avg)\W*$|^(sub-?|grand )?totals?\b|\btotals?\W*$")
-_IDENTIFIER = re.compile(
-    r"(?i:(^|[\W_])(id|uid|idx|index|key|no|nr|num|number|ref|row|serial)\W*$|^(id[\W_]|unnamed|rowid|#$))|[a-z]I[Dd]$"
+_TOTAL = re.compile(r"(?i)^(sub-?|grand )?totals?\b|\btotals?\W*$")
+_SUMMARY = re.compile(r"(?i)\W*((sub-?|grand )?total[es]?|sum(me)?|gesamt|mean|average|avg)\W*")
+_STATISTIC = re.compile(r"(?i)\W*(all|count|n|median|min(imum)?|max(imum)?|std?\.? ?(dev)?|sd)\W*")
+_IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|uid|rowid)\W*$|^(id[\W_]|unnamed|#$))|[a-z]I[Dd]$")
+_PERHAPS_IDENTIFIER = re.compile(
+    r"(?i)((?<![aeiou])id|eid|(^|[\W_])(idx|index|key|no|nr|num|number|ref|row|serial|sku|invoice))\W*$"
 )
-_TIME = re.compile(r"(?i)(^|[\W_])(t|x|time|year|month|week|day|hour|age|step|epoch)s?($|[\W_])")
-_MOST_TOTALS = 1000
+_TIME = re.compile(r"(?i:(^|[\W_])(t|time|date|year|yr|jahr|month|week|day|hour|age|step|epoch)s?($|[\W_]))|^x$")
+_MOST_TOTALS, _LONGEST_FOOT = 1000, 12
 
 
 def total_rows(numbers: Sequence[pd.Series], texts: Sequence[pd.Series]) -> list[int]:
-    """The lines that sum up others. A label such as "Total" is enough at the foot; elsewhere the sums must agree."""
+    """The lines that sum up others: a foot of totals, statistics and remarks, and totals elsewhere that add up."""
     if not numbers:
         return []
-    lines, labelled, unique = numbers[0].index, set(), set()
-    for text in filter(len, texts):
-        for label in filter(_TOTAL.search, text.unique()):
-            own = text.index[text == label]
-            labelled.update(own[:_MOST_TOTALS])
-            unique.update(own if len(own) == 1 else ())
-    totals = set()
-    while len(totals) < len(lines) and (foot := lines[-1 - len(totals)]) in unique:
-        totals.add(foot)
-    places = lines.get_indexer(pd.Index(sorted((labelled | {lines[0], lines[-1]}) - totals)))
-    at, is_data = lines[places].isin(labelled), ~lines.isin(labelled | totals)
-    starts = np.concatenate([[0], np.maximum.accumulate(np.where(at, places + 1, 0))])[: len(places)]
-    agree, differ = np.zeros((2, len(places)), bool)
+    lines = numbers[0].index
+    end = len(lines) - _foot_length(numbers, texts)
+    labelled = {line for text in texts for line in _lines_like(_TOTAL.search, text)[:_MOST_TOTALS]}
+    is_labelled = lines[:end].isin(labelled)
+    places = np.union1d(np.flatnonzero(is_labelled), [0])
+    starts = np.concatenate([[0], np.where(is_labelled[places], places + 1, 0)[:-1]])
+    adds_up = np.zeros(len(places), bool)
     for column in numbers:
-        values = column.to_numpy()
-        data = np.where(is_data & np.isfinite(values), values, 0)
+        values = column.to_numpy()[:end]
+        data = np.where(is_labelled, 0, np.nan_to_num(values, posinf=0, neginf=0))
         sums, counts = (np.concatenate([[0], np.cumsum(own)]) for own in (data, data != 0))
-        is_whole = np.isclose(values[places], sums[-1] - data[places], 1e-4, 0) & (counts[-1] > 3)
         is_part = np.isclose(values[places], sums[places] - sums[starts], 1e-4, 0) & (
             counts[places] - counts[starts] > 1
         )
-        agree |= (is_whole | (at & is_part)) & (values[places] != 0)
-        differ |= ~is_whole & ~np.isnan(values[places]) & (counts[-1] > 3)
-    return sorted(map(int, totals.union(lines[places[agree & (at | ~differ)]])))
+        adds_up |= _is_sum(values[places], data[1:]) | (is_labelled[places] & is_part & (values[places] != 0))
+    return [*map(int, lines[places[adds_up]]), *map(int, lines[end:])]
+
+
+def _lines_like(pattern: Callable[[str], object], text: pd.Series) -> pd.Index:
+    return text.index[text.isin([word for word in text.dropna().unique() if pattern(word)])]
+
+
+def _is_sum(candidates: np.ndarray, data: np.ndarray) -> np.ndarray:
+    """A true sum stands well above every term, which rules out a coincidence."""
+    return np.isclose(candidates, data.sum(), 5e-3, 0) & (np.abs(candidates) > 2 * np.abs(data).max(initial=0))
+
+
+def _foot_length(numbers: Sequence[pd.Series], texts: Sequence[pd.Series]) -> int:
+    last = numbers[0].index[-min(_LONGEST_FOOT, len(numbers[0]) // 2 + 1) :]
+    tail = np.column_stack([column.to_numpy()[-len(last) :] for column in numbers])
+    words = [own for text in texts if len(own := text[text.index.isin(last)])]
+    summaries, statistics = (
+        last.isin([line for own in words for line in _lines_like(pattern.fullmatch, own.drop_duplicates(keep=False))])
+        for pattern in (_SUMMARY, _STATISTIC)
+    )
+    is_remark = np.isnan(tail).all(1) & (sum(last.isin(own.index[own != ""]).astype(int) for own in words) == 1)
+    # A label that the data has too, such as a class that is called "Total", proves nothing.
+    summaries &= ~last.isin([line for text in texts for line in _repeated(text, last)])
+    for length in range(len(last), 0, -1):
+        foot, part = tail[-length:], slice(-length, None)
+        if length > 3 and not (summaries | statistics | is_remark)[part].all():
+            continue  # only a short foot may lack labels
+        data = (column.to_numpy()[:-length] for column in numbers)
+        known = (own[np.isfinite(own)] for own in data)
+        matches = [
+            (_is_sum(cells, own), np.isclose(cells, own.mean() if len(own) else np.nan, 2e-3, 0))
+            for cells, own in zip(foot.T, known, strict=True)
+        ]
+        is_sum, is_mean = np.transpose(matches, (1, 2, 0))
+        is_sure = summaries[part] | is_sum.any(1)
+        is_other = statistics[part] | is_remark[part] | (is_mean | np.isnan(foot)).all(1)
+        if (
+            (is_sure | is_other).all()
+            and (is_sure.any() or is_remark[part].all())
+            and (is_sure | statistics[part] | is_remark[part])[0]
+        ):
+            return length
+    return 0
+
+
+def _repeated(text: pd.Series, last: pd.Index) -> pd.Index:
+    """The last lines whose summary word also stands further up."""
+    if not len(own := _lines_like(_SUMMARY.fullmatch, text[text.index.isin(last)])):
+        return own
+    return own[text.loc[own].isin(text[~text.index.isin(last)].unique()).to_numpy()]
 
 
 def is_identifier(name: str, column: pd.Series, is_only_input: bool) -> bool:
     """Whole numbers that never repeat, if they are named like an identifier, or count the rows and are not a time."""
     if column.dtype.kind != "f":
         return False
-    values = column.to_numpy()
-    if not (values == values.round()).all():
+    values = column.dropna().to_numpy()
+    if len(values) < 2 or not (values == values.round()).all() or column.nunique() <= 0.95 * len(values):
         return False
-    if _IDENTIFIER.search(name):
-        return column.nunique() > 0.95 * len(column)
     steps = np.diff(values)
-    return bool((steps > 0).all() and np.mean(steps == 1) > 0.8) and not is_only_input and not _TIME.search(name)
+    is_sorted, is_dense = (steps > 0).all() or (steps < 0).all(), np.ptp(values) < 3 * len(values)
+    if _IDENTIFIER.search(name) or (_PERHAPS_IDENTIFIER.search(name) and (is_sorted or is_dense)):
+        return True
+    return bool(is_sorted and np.mean(steps == 1) > 0.8) and not is_only_input and not _TIME.search(name)
