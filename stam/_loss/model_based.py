@@ -85,10 +85,9 @@ def _modelled(proposer: Proposer, model: LossModel, lower_bound: ArrayLike) -> o
     usual_bound = arguments.finite("lower_bound", lower_bound)
 
     def init(params: PyTree) -> ModelBasedState:
-        scale, index, *level = (jnp.full((), value, real_dtype(params)) for value in (1, 0, 0, 0, 0))
-        return ModelBasedState(
-            proposer.init(params), scale, index, Level(*level, jnp.zeros((), jnp.int32)), jnp.zeros((), jnp.int32)
-        )
+        scale, index, lowest, margin, gap = (jnp.full((), value, real_dtype(params)) for value in (1, 0, 0, 0, 0))
+        level = Level(lowest, margin, gap, jnp.zeros((), jnp.int32))
+        return ModelBasedState(proposer.init(params), scale, index, level, jnp.zeros((), jnp.int32))
 
     def update(
         updates: PyTree,

@@ -70,6 +70,7 @@ SAVED = {
         [*ROWS, ["", "Average", "1631", ""], ["", "Count", "40", ""], ["Source: us", "", "", ""]]
     ),
     "sum and mean": text([*ROWS, ["", "", "65300", "EU"], ["", "", "1631.25", "EU"]]),
+    "statistics": text([*ROWS, ["0", "Median", "1600", "EU"], ["1", "Std dev", "430", "EU"]]),
     "remark": text() + "Source: our own\n",
     "title that names the target": "Of every Kind here\n" + text(separator=" "),
     "NumPy's header": "# " + text(separator=" "),

@@ -27,7 +27,7 @@ def total_rows(numbers: Sequence[pd.Series], texts: Sequence[pd.Series]) -> list
     is_labelled = lines[:end].isin(labelled)
     places = np.union1d(np.flatnonzero(is_labelled), [0])
     starts = np.concatenate([[0], np.where(is_labelled[places], places + 1, 0)[:-1]])
-    adds_up = np.zeros(len(places), bool)
+    matches = np.zeros(len(places), int)
     for column in numbers:
         values = column.to_numpy()[:end]
         data = np.where(is_labelled, 0, np.nan_to_num(values, posinf=0, neginf=0))
@@ -35,8 +35,8 @@ def total_rows(numbers: Sequence[pd.Series], texts: Sequence[pd.Series]) -> list
         is_part = np.isclose(values[places], sums[places] - sums[starts], 1e-4, 0) & (
             counts[places] - counts[starts] > 1
         )
-        adds_up |= _is_sum(values[places], data[1:]) | (is_labelled[places] & is_part & (values[places] != 0))
-    return [*map(int, lines[places[adds_up]]), *map(int, lines[end:])]
+        matches += _is_sum(values[places], data[1:]) | (is_labelled[places] & is_part & (values[places] != 0))
+    return [*map(int, lines[places[_is_enough(matches, len(numbers))]]), *map(int, lines[end:])]
 
 
 def _lines_like(pattern: Callable[[str], object], text: pd.Series) -> pd.Index:
@@ -44,8 +44,13 @@ def _lines_like(pattern: Callable[[str], object], text: pd.Series) -> pd.Index:
 
 
 def _is_sum(candidates: np.ndarray, data: np.ndarray) -> np.ndarray:
-    """A true sum stands well above every term, which rules out a coincidence."""
+    """A true sum stands well above every term, which makes a coincidence rare."""
     return np.isclose(candidates, data.sum(), 5e-3, 0) & (np.abs(candidates) > 2 * np.abs(data).max(initial=0))
+
+
+def _is_enough(matches: np.ndarray, columns: int) -> np.ndarray:
+    """Other columns may hold means or nothing. But among very many, one matches by chance."""
+    return matches > columns // 20
 
 
 def _foot_length(numbers: Sequence[pd.Series], texts: Sequence[pd.Series]) -> int:
@@ -64,19 +69,12 @@ def _foot_length(numbers: Sequence[pd.Series], texts: Sequence[pd.Series]) -> in
         if length > 3 and not (summaries | statistics | is_remark)[part].all():
             continue  # only a short foot may lack labels
         data = (column.to_numpy()[:-length] for column in numbers)
-        known = (own[np.isfinite(own)] for own in data)
-        matches = [
-            (_is_sum(cells, own), np.isclose(cells, own.mean() if len(own) else np.nan, 2e-3, 0))
-            for cells, own in zip(foot.T, known, strict=True)
-        ]
-        is_sum, is_mean = np.transpose(matches, (1, 2, 0))
-        is_sure = summaries[part] | is_sum.any(1)
-        is_other = statistics[part] | is_remark[part] | (is_mean | np.isnan(foot)).all(1)
-        if (
-            (is_sure | is_other).all()
-            and (is_sure.any() or is_remark[part].all())
-            and (is_sure | statistics[part] | is_remark[part])[0]
-        ):
+        sums = [_is_sum(cells, own[np.isfinite(own)]) for cells, own in zip(foot.T, data, strict=True)]
+        is_sum = _is_enough(np.sum(sums, axis=0), len(numbers))
+        is_named = (summaries | statistics)[part]
+        is_sure = summaries[part].any() or is_sum.any() or is_named.sum() > 1 or is_remark[part].all()
+        # Whatever comes just after a sum of all the rows is no row of data either.
+        if is_sum[0] or (is_sure and (is_named | is_remark[part] | is_sum).all()):
             return length
     return 0
 
