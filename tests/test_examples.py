@@ -44,10 +44,10 @@ def test_stam_auto_takes_the_place_of_adam_and_does_better_than_its_default(exam
     assert names["train"](stam.stam_auto(total_steps=names["STEPS"])) < names["train"](optax.adam(1e-3))
 
 
-def test_a_few_steps_of_the_fine_tune_lower_the_held_out_loss():
+def test_even_a_very_short_fine_tune_lowers_the_held_out_loss():
     names = runpy.run_path(str(ROOT / "examples/fine_tune.py"))
     skip_without(names["NAME"])
-    before, after = names["fine_tune"](stam.stam_auto(total_steps=60), steps=4)
+    before, after = names["fine_tune"](stam.stam_auto(total_steps=6), steps=6)
     assert after < before - 0.05
 
 

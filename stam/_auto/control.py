@@ -44,7 +44,7 @@ def control(
     weights = pool.matrices(jax.lax.stop_gradient(weights))
     sampled_weights = pool.sample(weights)
     size = jnp.sqrt(_mean_square(sampled_weights))
-    state = _measured(pool, state, weights, size, whitened, rule)
+    state = _measured(pool, state, weights, size, whitened, clock, rule)
     evidence, state = _observe(
         state, whitened, pool.sample(pool.matrices(whitened.leaves)), sampled_weights, clock.window
     )
@@ -93,12 +93,12 @@ def _observe(
 
 
 def _measured(
-    pool: Pool, state: AutoState, weights: list[Array], size: Array, whitened: Whitened, rule: AutoRule
+    pool: Pool, state: AutoState, weights: list[Array], size: Array, whitened: Whitened, clock: Clock, rule: AutoRule
 ) -> AutoState:
     """Weights are read at the first step and not by `init`, since people load a checkpoint in between."""
     is_first = state.count == 0
     trained = inspect_weights(pool, weights, is_first)
-    look = first_look(pool, size, whitened.active, whitened.mean_square > 0, trained, rule)
+    look = first_look(pool, size, whitened.active, whitened.mean_square > 0, trained, clock.horizon, rule)
     look = look._replace(log_rate=jnp.where(is_first, look.log_rate, state.log_rate))  # an upgraded state has its own
     known = FirstLook(*(getattr(state, name) for name in FirstLook._fields))
     return state._replace(**optax.tree.where(state.scale > 0, known, look)._asdict())

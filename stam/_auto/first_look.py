@@ -26,17 +26,22 @@ class FirstLook(NamedTuple):
     log_rate: Float[Array, " tensors"]
 
 
-def first_look(pool: Pool, size: Array, active: Array, has_gradient: Array, looks: Array, rule: AutoRule) -> FirstLook:
+def first_look(
+    pool: Pool, size: Array, active: Array, has_gradient: Array, looks: Array, horizon: Array, rule: AutoRule
+) -> FirstLook:
     elements, is_matrix = pool.each(lambda layout: layout.size), pool.flags(lambda layout: layout.is_matrix)
     longer, shorter = pool.each(lambda layout: max(layout.sides)), pool.each(lambda layout: min(layout.sides))
     fan = jnp.where(is_matrix, prior.fan(longer, shorter, active), elements)
+    width = jnp.where(is_matrix, shorter, elements)
     # A frozen model has no vote on its adapters.
     can_tell = shorter >= _SMALLEST_PATCH
     is_trained = prior.is_trained(looks, can_tell, jnp.where(has_gradient, elements, 0))
     return FirstLook(
         *prior.scale_and_least_size(size, fan, is_matrix, is_trained & ~can_tell),
         fan=fan,
-        reach_share=jnp.where(is_trained, rule.trained_reach, 1).astype(pool.dtype),
+        reach_share=jnp.where(is_trained, prior.trained_share(rule.trained_reach, width, horizon), 1).astype(
+            pool.dtype
+        ),
         log_rate=prior.first_log_rate(size, elements),
     )
 

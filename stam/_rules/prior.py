@@ -3,7 +3,7 @@
 import math
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Inexact
+from jaxtyping import Array, Bool, Float, Inexact
 
 from stam._arrays.arithmetic import quotient, squared_magnitude
 from stam._rules.rate import Flags, Numbers
@@ -32,6 +32,15 @@ def scale_and_least_size(
     fresh = jnp.where(has_own_unit, size, jnp.maximum(size, usual))
     scale = jnp.where(is_matrix & is_thin_and_trained & (size > 0), jnp.minimum(size, usual), fresh)
     return scale, jnp.where(has_own_unit, _NEAR_ZERO * scale, scale)
+
+
+def trained_share(trained_reach: float, width: Numbers, horizon: Float[Array, ""]) -> Numbers:
+    """trained_reach·min(1, √(horizon/width)).
+
+    The prior rises as a run gets shorter, so that fresh weights arrive in time. Trained ones have no need to, and a
+    few large steps would undo them. So their run counts as at least as long as they are wide.
+    """
+    return trained_reach * jnp.sqrt(jnp.minimum(horizon / width, 1))
 
 
 def first_log_rate(size: Numbers, elements: Numbers) -> Numbers:

@@ -84,6 +84,7 @@ def test_priors():
     is_matrix, is_thin = 5 * [True] + 3 * [False], [False, False, True, True, True, False, True, False]
     scales = [0.4, 3, 0.1, 0.4, 0.4, 0.1, 3, 0.4]
     gives([scales, [*scales[:5], 0.003, 0.09, 0.4]], prior.scale_and_least_size, sizes, 8 * [25.0], is_matrix, is_thin)
+    gives([0.2, 0.2 / 3], lambda *arrays: prior.trained_share(0.2, *arrays), [8.0, 450.0], 50.0)
     gives([math.log(0.3), 0, 0], prior.first_log_rate, [0.5, 0.5, 0.0], [24.0, 300.0, 24.0])
 
 

@@ -14,7 +14,7 @@ from stam_tasks.data.layout import Layout, Record, count_values, find_layout
 from stam_tasks.data.limits import MOST_BYTES, check_size
 
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
-_SAMPLE_ROWS, _SAMPLE_CHARACTERS, _BLOCK_CELLS = 2000, 2**18, 10**6
+_SAMPLE_ROWS, _SAMPLE_CHARACTERS, _BLOCK_ROWS = 2000, 2**18, 500
 
 
 class Cells(NamedTuple):
@@ -55,14 +55,14 @@ def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[range, Reco
 def tabulate(source: object, records: Iterable[tuple[range, Record]], layout: Layout, separator: str = ",") -> Cells:
     width = max(place for place, name in enumerate(layout.names, 1) if name)
     blocks: list[list[pa.Array]] = [[] for _ in range(width)]
-    rows, lines, remarks, blank = [], [], [], 0
+    cells, lines, remarks, blank = [], [], [], 0
 
     def store() -> None:
         # As Python's strings, the cells would take several times the memory.
         check_size(source, len(lines), width)
-        for block, column in zip(blocks, zip(*rows, strict=False), strict=False):
-            block.append(pa.array(column, pa.string()))
-        rows.clear()
+        for place, block in enumerate(blocks):
+            block.append(pa.array(cells[place::width], pa.string()))
+        cells.clear()
 
     for span, record in itertools.islice(records, layout.above + layout.has_header, None):
         if not any(map(str.strip, record)):
@@ -78,9 +78,9 @@ def tabulate(source: object, records: Iterable[tuple[range, Record]], layout: La
             raise DataError(f"Line {span[0]} of {source} has {len(record)} cell(s), but the {top} has {width}.")
         if len(span) > 1 and any(_hides_a_row(cell, separator, width) for cell in record):
             raise DataError(f"A quote on line {span[0]} of {source} is not closed until line {span[-1]}.")
-        rows.append(record)
+        cells += record[:width]
         lines.append(span[0])
-        if len(rows) * width > _BLOCK_CELLS:
+        if len(lines) % _BLOCK_ROWS == 0:
             store()
     store()
 
