@@ -30,6 +30,15 @@ def test_results_of_format_1_open_whole(tmp_path, command):
     assert status == 0 and "0.3404" in printed
 
 
+def test_a_sweep_of_format_1_gives_its_answer_and_shows_when_it_is_cut_short(tmp_path, command):
+    shutil.copytree(Path(__file__).with_name("format-1-sweep"), tmp_path, dirs_exist_ok=True)
+    status, printed = command("report", tmp_path)
+    assert status == 0 and "optimizer = optax.sgd(0.316)" in printed and "unfinished" not in printed
+    table = tmp_path / "sweep/runs.csv"
+    table.write_text("".join(table.read_text().splitlines(keepends=True)[:-1]))
+    assert "The sweep is unfinished" in command("report", tmp_path)[1]
+
+
 def test_a_later_format_is_refused(table):
     settings = table.with_name("settings.json")
     settings.write_text(settings.read_text().replace('"format_version": 1', '"format_version": 2'))
