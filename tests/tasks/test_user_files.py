@@ -196,7 +196,7 @@ def test_na_is_a_missing_class_unless_the_target_is_named_as_text(read):
 @pytest.mark.parametrize("form", ["%Y-%m-%d", "%d.%m.%Y", "%m/%d/%y", "%d/%m/%Y %H:%M", "%d-%b-%Y", "%B %d, %Y"])
 def test_the_season_is_linear_in_a_dates_inputs(read, form):
     days = pd.date_range("2020-01-01", periods=200, freq="5D")
-    table = pd.DataFrame({"on": days.strftime(form), "Kind": np.cos(days.dayofyear / 58.13 + 1)})
+    table = pd.DataFrame({"on": days.strftime(form), "Kind": np.cos(days.day_of_year / 58.13 + 1)})
     inputs, targets = read(table.to_csv(index=False)).examples.split.train
     assert np.abs(inputs @ np.linalg.lstsq(inputs, targets)[0] - targets).max() < 0.05
 

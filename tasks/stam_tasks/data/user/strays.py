@@ -61,7 +61,9 @@ def _foot_length(numbers: Sequence[pd.Series], texts: Sequence[pd.Series]) -> in
         last.isin([line for own in words for line in _lines_like(pattern.fullmatch, own.drop_duplicates(keep=False))])
         for pattern in (_SUMMARY, _STATISTIC)
     )
-    is_remark = np.isnan(tail).all(1) & (sum(last.isin(own.index[own != ""]).astype(int) for own in words) == 1)
+    is_remark: np.ndarray = (np.isfinite(tail).sum(1) == 0) & (
+        sum(last.isin(own.index[own != ""]).astype(int) for own in words) == 1
+    )
     # A label that the data has too, such as a class that is called "Total", proves nothing.
     summaries &= ~last.isin([line for text in texts for line in _repeated(text, last)])
     for length in range(len(last), 0, -1):
