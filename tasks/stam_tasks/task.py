@@ -59,10 +59,7 @@ class Task(eqx.Module):
 
     def loss(self, model: PyTree, batch: Batch) -> Scalar:
         """Mean cross-entropy for integer targets, mean squared error for others."""
-        outputs = model(batch.inputs)
-        if jnp.issubdtype(batch.targets.dtype, jnp.integer):
-            return optax.softmax_cross_entropy_with_integer_labels(outputs, batch.targets).mean()
-        return optax.squared_error(outputs, batch.targets).mean()
+        return prediction_losses(model(batch.inputs), batch.targets).mean()
 
     def trained_by(self, model: PyTree, player: int) -> PyTree:
         """A prefix of the model that is true at this player's leaves. The rest are frozen, or are running state."""
@@ -88,6 +85,13 @@ class Task(eqx.Module):
     def summarise(self, losses: np.ndarray) -> dict[str, float]:
         """Scores of a run's batch losses, each taken before its update."""
         return {"final_loss": float(losses[-1])}
+
+
+def prediction_losses(outputs: Array, targets: Array | np.ndarray) -> Array:
+    """The cross-entropy of each integer target, or the squared error of each other one."""
+    if jnp.issubdtype(targets.dtype, jnp.integer):
+        return jnp.asarray(optax.softmax_cross_entropy_with_integer_labels(outputs, targets))
+    return jnp.asarray(optax.squared_error(outputs, targets))
 
 
 @functools.partial(jax.jit, static_argnames="length")

@@ -16,6 +16,7 @@ SWEEP = "sweep"
 TOLERANCE = 0.1
 """A rate works if it ends within this share of the best loss, and loses at most this share of the best gain."""
 _CHANCE = 2  # standard errors, over the validation rows
+_SETTING = [name for name in Run._fields if name != "seed"]
 _UNFINISHED = "The sweep is unfinished, so this answer may change. Run the same command again."
 
 
@@ -90,8 +91,8 @@ def _asked_runs(results: Results) -> pd.DataFrame:
 
 
 def _complete_runs(results: Results) -> pd.DataFrame:
-    runs, setting = _asked_runs(results), [name for name in Run._fields if name != "seed"]
-    return runs[runs.groupby(setting, dropna=False)["seed"].transform("size") == results.settings["about"]["seeds"]]
+    runs = _asked_runs(results)
+    return runs[runs.groupby(_SETTING, dropna=False)["seed"].transform("size") == results.settings["about"]["seeds"]]
 
 
 def answer_of(results: Results) -> Answer:
@@ -101,7 +102,7 @@ def answer_of(results: Results) -> Answer:
     is_unfinished = results.is_unfinished or (results.planned is None and len(grid) < len(_asked_runs(results)))
     # Until a search has ended, some have had more of it than others.
     runs = (grid if is_unfinished else _complete_runs(results)).sort_values(["learning_rate", "seed"])
-    settings = [rows for _, rows in runs.groupby([name for name in Run._fields if name != "seed"], dropna=False)]
+    settings = [rows for _, rows in runs.groupby(_SETTING, dropna=False)]
     bests: dict[str, pd.DataFrame] = {}
     for rows in sorted(settings, key=lambda rows: rows["final_loss"].mean()):
         bests.setdefault(rows["optimizer"].iloc[0], rows)

@@ -16,7 +16,8 @@ from stam_bench.optimizers.registry import label
 from stam_bench.runs import Run, on_seeds, untuned
 from stam_bench.storage.results import Results, scores_by_run
 
-_NEAR, _FINALISTS = 1.25, 3
+_NEAR = 1.25
+_FINALISTS = 3  # not the search's own constant, so that a new search does not change how old results read
 Column = dict[str, float]
 """For each task, a loss as a multiple of tuned AdamW's."""
 

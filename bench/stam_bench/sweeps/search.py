@@ -5,8 +5,6 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import optuna
-from optuna.distributions import FloatDistribution
 
 from stam_bench.experiments.experiment import Experiment
 from stam_bench.running.tuning import grown_rates
@@ -63,8 +61,10 @@ def _next_points(
     space: tuple[tuple[str, tuple[float, float]], ...], history: tuple[tuple[_Point, float], ...]
 ) -> list[_Point]:
     """By Optuna's TPE, as a pure function of the trials so far, so that an interrupted search resumes on its path."""
+    import optuna  # a sweep without a search need not load it
+
     distributions: dict[str, optuna.distributions.BaseDistribution] = {
-        name: FloatDistribution(*limits, log=True) for name, limits in space
+        name: optuna.distributions.FloatDistribution(*limits, log=True) for name, limits in space
     }
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)

@@ -6,7 +6,6 @@ import re
 
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array, PyTree
 
 from stam_bench.errors import BenchError
@@ -15,7 +14,7 @@ from stam_tasks.data.user.encoding import Encoded
 from stam_tasks.examples import Split, Stored
 from stam_tasks.sampling import sampler_for
 from stam_tasks.supervised import Supervised
-from stam_tasks.task import Architecture, Batch, Scalar, Step
+from stam_tasks.task import Architecture, Batch, Scalar, Step, prediction_losses
 
 _EPOCHS, _FEWEST_STEPS, _MOST_STEPS, _MOST_WEIGHTS = 20, 200, 2000, 20_000_000
 _WIDTHS = {"linear": "", "mlp": "64,64"}
@@ -28,14 +27,8 @@ class TableTask(Supervised):
         split = self.split(data)
         inputs, targets = self.select(split.test or split.train, slice(None))
         outputs = model(inputs)
-        gains = _constant_losses(targets, outputs.shape[-1]) - _losses(outputs, targets)
+        gains = _constant_losses(targets, outputs.shape[-1]) - prediction_losses(outputs, targets).ravel()
         return super().evaluate(model, data, part) | {"gain_error": gains.std(ddof=1) / len(gains) ** 0.5}
-
-
-def _losses(outputs: Array, targets: Array) -> Array:
-    if jnp.issubdtype(targets.dtype, jnp.integer):
-        return optax.softmax_cross_entropy_with_integer_labels(outputs, targets)
-    return optax.squared_error(outputs, targets).mean(-1)
 
 
 def _constant_losses(targets: Array, classes: int) -> Array:
