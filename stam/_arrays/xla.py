@@ -34,8 +34,8 @@ def sums(terms: tuple[Callable[..., Array], ...], axes: tuple[int, ...], *operan
 
 
 def row_and_column_squares(matrices: Array) -> tuple[Array, Array]:
-    """The mean squares along both sides. The two signs keep the sums from sharing the squares."""
-    return (matrices * matrices.conj()).real.mean(-1), -(-matrices * matrices.conj()).real.mean(-2)
+    """The sums of squares along both sides. The two signs keep the sums from sharing the squares."""
+    return (matrices * matrices.conj()).real.sum(-1), -(-matrices * matrices.conj()).real.sum(-2)
 
 
 def entries(vector: Array, count: int) -> list[Array]:
@@ -57,9 +57,40 @@ def _entry(vector: Array, places: Array, zero: Array) -> Array:
     return jax.lax.dynamic_index_in_dim(vector, place, axis=-1, keepdims=False)
 
 
+def take(array: Array, places: np.ndarray) -> Array:
+    """`array[places]`, without the checks of each index."""
+    return array.at[places.astype(np.int32)].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+@jax.jit
 def gather(array: Array, rows: ArrayLike, columns: ArrayLike) -> Array:
     """`array[..., rows, columns]`. XLA would cut a slice of a sharded matrix by passing whole rows between devices."""
     return array.at[..., rows, columns].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def stack_padded(arrays: Sequence[Array], shape: tuple[int, ...], token: Float[Array, ""]) -> Array:
+    """Each array's last axes padded with zeros to `shape`, and all the other axes joined into one, after a token.
+
+    It gathers rows from one flat copy, because to pad each array would compile a kernel for each.
+    """
+    starts, widths, offset = [], [], 0
+    for array in arrays:
+        *own, width = array.shape[-len(shape) :]
+        rows = np.arange(offset, offset + array.size, width, dtype=np.int32).reshape(-1, *own)
+        padding = [(0, 0)] + [(0, full - length) for full, length in zip(shape, own, strict=False)]
+        starts.append(np.pad(rows, padding)[..., None])
+        widths.append(np.pad(np.full_like(rows, width), padding)[..., None])
+        offset += array.size
+    flat = jnp.concatenate([*(array.ravel() for array in arrays), jnp.full(shape[-1], token, arrays[0].dtype)])
+    numbers = jax.lax.GatherDimensionNumbers((len(shape),), (), (0,))
+    gathered = jax.lax.gather(flat, np.concatenate(starts), numbers, shape[-1:], mode="promise_in_bounds")
+    is_inside = jax.lax.broadcasted_iota(np.int32, gathered.shape, len(shape)) < np.concatenate(widths)
+    return jnp.where(is_inside, gathered, 0)
+
+
+def stored(parts: list[Array], differ: Bool[Array, ""], others: list[Array]) -> list[Array]:
+    """`parts`, which equal `others` unless they `differ`. XLA would keep the whole that they are cut from instead."""
+    return [jnp.where(differ, part, other) for part, other in zip(parts, others, strict=True)]
 
 
 def token_of(results: Sequence[Array]) -> Float[Array, ""]:

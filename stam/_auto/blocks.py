@@ -7,15 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.typing import ArrayLike
 from jaxtyping import Array
 
 from stam._arrays import xla
 from stam._arrays.dtypes import widen
-from stam._auto.matrices import Layout
+from stam._auto.matrices import Layout, Roots
 from stam._rules.whitening import limited, next_root, product
-
-Roots = tuple[Array | None, Array | None]
-"""The roots of a leaf's blocks, of shape (*stack, blocks, length, length): those of its rows, and of its columns."""
 
 
 def first_roots(layout: Layout, longest: int, dtype: np.dtype) -> Roots:
@@ -28,45 +26,55 @@ def first_roots(layout: Layout, longest: int, dtype: np.dtype) -> Roots:
 
 
 @jax.jit
-def line_powers(gradient: Array) -> tuple[Array, Array, Array]:
-    """The mean square of each row, of each column, and of each matrix."""
+def line_powers(gradient: Array, sides: ArrayLike) -> tuple[Array, Array, Array]:
+    """The mean square of each row, of each column, and of each matrix. `sides` leave out any padding."""
     rows, columns = xla.row_and_column_squares(gradient)
-    return rows, columns, rows.mean(-1)
+    height, width = _split(sides, rows, 1)
+    return rows / width, columns / height, (rows / width / height).sum(-1)
 
 
-class Previous(NamedTuple):
-    whitened: Array
-    """An element that is zero here stays so for as long as its gradient is."""
+class Handover(NamedTuple):
+    """What becomes of the latest result. An element that is zero there stays so for as long as its gradient is."""
+
     is_forgotten: Array
-    """If true, every element whose gradient is zero now counts as zero here."""
+    """If true, every element whose gradient is zero now counts as zero there."""
     is_replaced: Array
     """If false, it is returned in place of a new result, and the roots stay too."""
 
 
 @jax.jit(static_argnums=0)
 def whiten_leaf(
-    layout: Layout, leaf: Array, of_rows: Array, of_columns: Array, roots: Roots, pace: Array, previous: Previous | None
+    layout: Layout,
+    leaf: Array,
+    sides: ArrayLike,
+    of_rows: Array,
+    of_columns: Array,
+    roots: Roots,
+    pace: Array,
+    latest: Array | None,
+    handover: Handover,
 ) -> tuple[Array, Roots, Array, Array]:
     """P·X·P′ as a leaf, the next roots, and each matrix's inner products with itself and with its gradient."""
     gradient = layout.to_matrices(leaf)
     (left, right), (*stack, rows, columns) = roots, gradient.shape
+    height, width = _split(sides, pace, 3)
     whitened = limited(gradient * of_rows * of_columns)
     if left is not None:
         whitened = product(_squared(left), _row_blocks(whitened, left)).reshape(*stack, -1, columns)[..., :rows, :]
     if right is not None:
         strips = product(_column_blocks(whitened, right), _squared(right))
         whitened = jnp.moveaxis(strips, -3, -2).reshape(*stack, rows, -1)[..., :columns]
-        right = _followed(right, strips.conj().mT, pace)
+        right = _followed(right, strips.conj().mT, width, height, pace)
     result = layout.to_leaf(whitened)
-    if previous is not None:  # in the leaf's own shape, so that it is written in place
-        moves = (leaf != 0) | ((previous.whitened != 0) & ~previous.is_forgotten)
-        result = jnp.where(moves, result, 0).astype(previous.whitened.dtype)
-        result = jnp.where(previous.is_replaced, result, previous.whitened)
+    if latest is not None:  # in the leaf's own shape, so that it is written in place
+        moves = (leaf != 0) | ((latest != 0) & ~handover.is_forgotten)
+        result = jnp.where(moves, result, 0).astype(latest.dtype)
+        result = jnp.where(handover.is_replaced, result, latest)
     whitened = layout.to_matrices(result)
     if left is not None:
-        left = _followed(left, _row_blocks(whitened, left), pace)
-    if previous is not None:
-        left, right = cast(Roots, optax.tree.where(previous.is_replaced, (left, right), roots))
+        left = _followed(left, _row_blocks(whitened, left), height, width, pace)
+    if latest is not None:
+        left, right = cast(Roots, optax.tree.where(handover.is_replaced, (left, right), roots))
     return result, (left, right), inner_products(whitened, whitened), inner_products(gradient, whitened)
 
 
@@ -92,8 +100,14 @@ def _column_blocks(matrices: Array, roots: Array) -> Array:
     return jnp.moveaxis(jnp.pad(matrices, padding).reshape(*stack, -1, count, length), -2, -3)
 
 
-def _followed(roots: Array, strips: Array, pace: Array) -> Array:
-    strips, (length, samples) = jax.lax.stop_gradient(strips), strips.shape[-2:]
+def _split(sides: ArrayLike, like: Array, axes: int) -> tuple[Array, Array]:
+    """The rows and the columns of each matrix, as numbers with so many `axes` after those of the stack."""
+    height, width = jnp.unstack(jnp.asarray(sides, like.dtype), axis=-1)
+    return height[..., *[None] * axes], width[..., *[None] * axes]
+
+
+def _followed(roots: Array, strips: Array, side: Array, samples: Array, pace: Array) -> Array:
+    strips = jax.lax.stop_gradient(strips)
     # A strip with fewer columns than rows says less about the covariance.
-    weight = min(1.0, samples / length) ** 0.5
+    weight = jnp.sqrt(jnp.minimum(1, samples / jnp.minimum(side, roots.shape[-1])))
     return next_root(roots, _squared(roots), product(strips, strips.conj().mT) / samples, weight * pace[..., None])

@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array
 
 from stam._arrays.arithmetic import quotient, squared_magnitude
+from stam._auto.batches import Batches
 from stam._auto.first_look import FirstLook, first_look, inspect_weights
 from stam._auto.pool import Pool
 from stam._auto.state import AutoState
@@ -32,7 +33,7 @@ def _mean_square(sample: Array) -> Array:
 
 
 def control(
-    pool: Pool,
+    pool: Batches,
     state: AutoState,
     weights: list[Array],
     whitened: Whitened,
@@ -41,13 +42,11 @@ def control(
     rule: AutoRule,
 ) -> AutoState:
     """The state with its new `rate` and `restraint`. It already holds this step's whitening."""
-    weights = pool.matrices(jax.lax.stop_gradient(weights))
-    sampled_weights = pool.sample(weights)
+    weights = jax.lax.stop_gradient(weights)
+    sampled_weights = pool.join_samples(pool.in_turn(pool.sample, weights))
     size = jnp.sqrt(_mean_square(sampled_weights))
     state = _measured(pool, state, weights, size, whitened, clock, rule)
-    evidence, state = _observe(
-        state, whitened, pool.sample(pool.matrices(whitened.leaves)), sampled_weights, clock.window
-    )
+    evidence, state = _observe(state, whitened, sampled_weights, clock.window)
 
     prior = rules.prior_rate(rule.reach * state.reach_share, state.fan, state.scale, size, clock.horizon)
     highest = rules.highest_rate(rule.largest_step, state.fan, jnp.maximum(size, state.least_size), clock.horizon)
@@ -70,9 +69,9 @@ def control(
 
 
 def _observe(
-    state: AutoState, whitened: Whitened, sample: Array, sampled_weights: Array, window: Array
+    state: AutoState, whitened: Whitened, sampled_weights: Array, window: Array
 ) -> tuple[_Evidence, AutoState]:
-    gradient, observed = whitened.gain[:, None] * sample, state.observed.astype(window.dtype)
+    gradient, observed = whitened.gain[:, None] * whitened.sample, state.observed.astype(window.dtype)
     power, recent_square = _mean_square(gradient), _mean_square(state.recent)
     # With the decay, so that weights which it holds still do not seem to be going anywhere.
     decay = jax.lax.stop_gradient(state.restraint + state.weight_decay)[:, None] * sampled_weights

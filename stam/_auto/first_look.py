@@ -57,7 +57,8 @@ def inspect_weights(pool: Pool, weights: list[Array], wanted: Bool[Array, ""]) -
     def look(trained: Array) -> Array:
         for shape, positions in by_shape.items():
             patches = jnp.concatenate(
-                [pool.everywhere(_patch(weights[at], shape)) for at in positions], dtype=pool.sample_dtype
+                [pool.everywhere(_patch(pool.layouts[at].to_matrices(weights[at]), shape)) for at in positions],
+                dtype=pool.sample_dtype,
             )
             trained = trained.at[np.flatnonzero(np.isin(owner, positions))].set(
                 jax.lax.map(prior.looks_trained, patches)

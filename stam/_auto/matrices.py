@@ -14,6 +14,9 @@ _SMALLEST_BLOCK = 8
 _TABLE_ROWS, _TABLE_RATIO = 4096, 8
 _WIDEST_WINDOW = 16
 
+Roots = tuple[Array | None, Array | None]
+"""The roots of a leaf's blocks, of shape (*stack, blocks, length, length): those of its rows, and of its columns."""
+
 
 class Layout(Stacking):
     """A leaf as a stack of matrices. A vector is one column, and a kernel is cut between its inputs and outputs."""
@@ -57,6 +60,5 @@ def _block(side: int, other: int, longest: int) -> int:
         return side
     if most < min(_SMALLEST_BLOCK, max(longest, 2)) or side > max(_TABLE_ROWS, _TABLE_RATIO * other):
         return 1
-    # A length that divides the side needs no padding, and is worth a somewhat smaller block.
-    even = math.ceil(side / math.ceil(side / most))
-    return next((length for length in range(most, 3 * most // 4 - 1, -1) if side % length == 0), even)
+    # Few lengths occur, so that leaves of unlike shapes can be stacked.
+    return min(side, longest, 2 ** round(math.log2(most)))

@@ -15,6 +15,7 @@ from stam._arrays.dtypes import is_trainable, mixing_dtypes, widen, working_dtyp
 from stam._arrays.leaves import with_gradients
 from stam._arrays.options import mask_per_leaf
 from stam._arrays.stacking import stacked_axes_per_leaf
+from stam._auto.batches import Batches
 from stam._auto.pool import Pool
 from stam._auto.state import AutoState
 from stam._auto.step import Setting, take_step
@@ -88,7 +89,7 @@ def stam_auto(
         return _first_state(pool, params, light, beta, mu_dtype)
 
     def update(updates: PyTree, state: PyTree, params: PyTree, value: Array | None) -> tuple[PyTree, PyTree]:
-        pool = Pool(state.whitened, stacked_axes_per_leaf(stacked_axes, state.mu))
+        pool = Batches(state.whitened, stacked_axes_per_leaf(stacked_axes, state.mu), state.roots)
         if not pool.arrays:
             return pool.as_updates([], updates, params), state
 

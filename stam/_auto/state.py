@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from jaxtyping import Array, Bool, Float, Inexact, Int, PyTree
 
-from stam._auto.blocks import Roots
+from stam._auto.matrices import Roots
 
 
 class AutoState(NamedTuple):

@@ -10,9 +10,9 @@ from jaxtyping import Array, PyTree
 
 from stam._arrays.arithmetic import square_ceiling
 from stam._arrays.dtypes import widen
+from stam._auto.batches import Batches
 from stam._auto.blocks import inner_products
 from stam._auto.control import control
-from stam._auto.pool import Pool
 from stam._auto.state import AutoState
 from stam._auto.whitening import B2, ScaleByWhiteningState, Whitened, whiten
 from stam._rules.loss_models import stability_index, step_scale
@@ -38,7 +38,7 @@ class Setting(NamedTuple):
 
 
 def take_step(
-    pool: Pool, gradients: list[Array], weights: list[Array], old: AutoState, loss: Array | None, setting: Setting
+    pool: Batches, gradients: list[Array], weights: list[Array], old: AutoState, loss: Array | None, setting: Setting
 ) -> tuple[list[Array], AutoState]:
     """Trees are lists of their trainable leaves here, `mu` and `whitened` too."""
     factors = ScaleByWhiteningState(*(getattr(old, name) for name in ScaleByWhiteningState._fields))
@@ -51,7 +51,7 @@ def take_step(
     momenta = [_momentum(*leaf, beta) for leaf in zip(old.mu, whitened.leaves, gains, strict=True)]
     if loss is not None:
         slopes = _slopes(
-            pool.join(list(map(inner_products, pool.matrices(gradients), pool.matrices(momenta)))),
+            pool.join(pool.in_turn(lambda _, *own: inner_products(*own), gradients, list(map(widen, momenta)))),
             whitened.overlap,
             new,
         )
@@ -73,7 +73,7 @@ def _chosen(is_good: Array, new: AutoState, failed: AutoState) -> AutoState:
     return cast(AutoState, optax.tree.where(is_good, optax.tree.cast_like(*small), small[1]))
 
 
-def _advanced(pool: Pool, state: AutoState, weights: list[Array], whitened: Whitened, setting: Setting) -> AutoState:
+def _advanced(pool: Batches, state: AutoState, weights: list[Array], whitened: Whitened, setting: Setting) -> AutoState:
     count = jnp.asarray(optax.safe_increment(state.count))
     clock = Clock(count.astype(pool.dtype), setting.total_steps)
     # After a step was taken back, the momentum still points out of the domain.

@@ -1,6 +1,6 @@
 """Gradients whitened on both sides of each matrix, at the same cost in every step."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import equinox as eqx
@@ -8,13 +8,16 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
-from jaxtyping import Array, Bool, Float, Int, PyTree
+from jaxtyping import Array, Bool, Float, Inexact, Int, PyTree
 
 from stam._arrays import arguments, xla
 from stam._arrays.dtypes import mixing_dtypes, widen
 from stam._arrays.leaves import with_gradients
 from stam._arrays.stacking import Axes, stacked_axes_per_leaf
-from stam._auto.blocks import Previous, Roots, first_roots, line_powers, whiten_leaf
+from stam._auto.batch import Batch
+from stam._auto.batches import Batches
+from stam._auto.blocks import Handover, first_roots, line_powers, whiten_leaf
+from stam._auto.matrices import Roots
 from stam._auto.pool import Pool
 from stam._rules.momentum import moving_average, warm_decay
 from stam._rules.whitening import gain, line_factor, pace, spike_factor
@@ -45,6 +48,8 @@ class ScaleByWhiteningState(NamedTuple):
 class Whitened(NamedTuple):
     leaves: list[Array]
     """Before their gain."""
+    sample: Inexact[Array, "tensors sample"]
+    """Of `leaves`."""
     gain: Float[Array, " tensors"]
     mean_square: Float[Array, " tensors"]
     """Of the gradient, with a spike cut."""
@@ -108,7 +113,7 @@ def first_whitening(pool: Pool, longest_side: int) -> ScaleByWhiteningState:
 
 
 def whiten(
-    pool: Pool,
+    pool: Batches,
     gradients: list[Array],
     state: ScaleByWhiteningState,
     b2: ArrayLike,
@@ -124,57 +129,74 @@ def whiten(
     state, observed = jax.lax.stop_gradient(state), optax.safe_increment(state.observed)
     decay = jax.lax.stop_gradient(warm_decay(b2, observed.astype(pool.dtype)))
 
-    powers = list(map(line_powers, jax.lax.stop_gradient(pool.matrices(gradients))))
-    lines, mean_square = pool.join([line for own in powers for line in own[:2]]), pool.join([own[2] for own in powers])
+    def measure(batch: Batch, matrices: Array) -> tuple[Array, ...]:
+        return *line_powers(matrices, batch.sides), pool.sample(batch, matrices)
+
+    rows, columns, means, samples = zip(*pool.in_turn(measure, jax.lax.stop_gradient(gradients)), strict=True)
+    lines, mean_square = pool.join_lines(list(zip(rows, columns, strict=True))), pool.join(means)
     cut = spike_factor(mean_square, state.power)
     power = moving_average(state.power, cut * mean_square, decay)
     line_power = moving_average(state.line_power, pool.on_lines(cut) * lines, decay)
     factors = pool.split_lines(line_factor(line_power, pool.on_lines(power)) * pool.on_lines(cut**0.25))
 
-    active = jnp.where(mean_square > 0, (pool.sample(pool.matrices(gradients)) != 0).mean(-1, dtype=pool.dtype), 1)
+    active = jnp.where(mean_square > 0, (pool.join_samples(samples) != 0).mean(-1, dtype=pool.dtype), 1)
     paces = pool.split(pace(observed.astype(pool.dtype), active))
     is_finite = jnp.isfinite(mean_square).all() & (True if loss is None else jnp.isfinite(loss))
-    forgets = observed % _FORGETTING_PERIOD == 0
-    previous = [None] * len(gradients) if latest is None else [Previous(own, forgets, is_finite) for own in latest]
-    leaves, roots, squares, overlaps = zip(
-        *_in_turn(pool, gradients, factors, state.roots, paces, previous), strict=True
+    handover = Handover(is_forgotten=observed % _FORGETTING_PERIOD == 0, is_replaced=is_finite)
+    leaves, roots, samples, squares, overlaps = zip(
+        *_in_turn(pool, gradients, factors, state.roots, paces, latest, handover), strict=True
     )
 
-    sample = pool.join(squares) / pool.each(lambda layout: layout.size)
-    whitened_power = moving_average(state.whitened_power, sample, decay)
+    square = pool.join(squares) / pool.each(lambda layout: layout.size)
+    whitened_power = moving_average(state.whitened_power, square, decay)
     return (
-        Whitened(list(leaves), gain(sample, whitened_power), cut * mean_square, active, pool.join(overlaps), is_finite),
-        ScaleByWhiteningState(state.format, observed, power, line_power, roots, whitened_power),
+        Whitened(
+            leaves=pool.by_leaf(leaves),
+            sample=pool.join_samples(samples),
+            gain=gain(square, whitened_power),
+            mean_square=cut * mean_square,
+            active=active,
+            overlap=pool.join(overlaps),
+            is_finite=is_finite,
+        ),
+        ScaleByWhiteningState(state.format, observed, power, line_power, tuple(pool.by_leaf(roots)), whitened_power),
     )
 
 
 def _in_turn(
-    pool: Pool,
+    pool: Batches,
     gradients: list[Array],
     factors: list[tuple[Array, Array]],
-    roots: Iterable[PyTree],
+    roots: PyTree,
     paces: list[Array],
-    previous: Sequence[Previous | None],
-) -> Iterator[tuple[Array, Roots, Array, Array]]:
-    """Each large leaf waits for the one before, which saves two thirds of the memory."""
+    latest: list[Array] | None,
+    handover: Handover,
+) -> Iterator[tuple[list[Array], list[Roots], Array, Array, Array]]:
+    """Each large batch waits for the one before, which saves two thirds of the memory."""
     token = xla.token_of([])
-    for layout, gradient, (of_rows, of_columns), own, *rest in zip(
-        pool.layouts, gradients, factors, roots, paces, previous, strict=True
-    ):
+    for batch, (of_rows, of_columns), own_pace in zip(pool.batches, factors, paces, strict=True):
+        gradient, own = batch.pack(batch.own(gradients), token), batch.pack_roots(batch.own(roots), token)
+        own_latest = None if latest is None else batch.pack(batch.own(latest), token)
         waits = gradient.size >= _WORTH_A_TURN
         if waits:
             of_rows, own = xla.after(token, (of_rows, own))
-        result = whiten_leaf(layout, gradient, of_rows, of_columns, own, *rest)
+        result, own, squares, overlaps = whiten_leaf(
+            batch.layout, gradient, batch.sides, of_rows, of_columns, own, own_pace, own_latest, handover
+        )
         if waits:
-            token = xla.token_of([result[2].ravel()[0], *jax.tree.leaves(result[1][1])])
-        yield result
+            token = xla.token_of([squares.ravel()[0], *jax.tree.leaves(own[1])])
+        sample = pool.sample(batch, batch.layout.to_matrices(result))
+        leaves = batch.unpack(result)
+        if latest is not None and not batch.is_lone:
+            leaves = xla.stored(leaves, handover.is_replaced, batch.own(latest))
+        yield leaves, batch.unpack_roots(own, batch.own(roots)), sample, squares, overlaps
 
 
 @eqx.filter_jit
 def _whiten_tree(
     updates: PyTree, state: ScaleByWhiteningState, like: PyTree, b2: ArrayLike, stacked: tuple[Axes, ...]
 ) -> tuple[PyTree, ScaleByWhiteningState]:
-    pool, steps = Pool(like, stacked), []
+    pool, steps = Batches(like, stacked, state.roots), []
     if pool.arrays:
         with mixing_dtypes(like):
             whitened, state = whiten(pool, list(map(widen, pool.gradients(updates))), state, b2)

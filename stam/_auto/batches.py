@@ -1,0 +1,117 @@
+"""A pool whose leaves are worked on in batches, and the way between a batch's statistics and the pool's."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PyTree
+
+from stam._arrays import xla
+from stam._arrays.stacking import Axes
+from stam._auto.batch import Batch, alone, batched
+from stam._auto.matrices import Layout
+from stam._auto.pool import Pool
+
+Result = TypeVar("Result")
+_GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+class Batches(Pool):
+    """Lists here have an entry for each batch, unless they are called `leaves`."""
+
+    def __init__(self, tree: PyTree, stacked: Sequence[Axes], roots: PyTree) -> None:
+        super().__init__(tree, stacked)
+        leaves = list(map(alone, itertools.count(), self.layouts, roots, self.leaf_dtypes))
+        # To stack leaves that are split would pass them between devices.
+        self.batches = leaves if self.is_spread else batched(leaves)
+
+    def in_turn(self, work: Callable[..., Result], *leaves: Sequence[Array]) -> list[Result]:
+        """`work(batch, *matrices)` for each batch. Each is packed after the one before, to save memory."""
+        token, results = xla.token_of([]), []
+        for batch in self.batches:
+            results.append(
+                work(batch, *(batch.layout.to_matrices(batch.pack(batch.own(own), token)) for own in leaves))
+            )
+            if not batch.is_lone:
+                token = xla.token_of([part.ravel()[0] for part in jax.tree.leaves(results[-1])])
+        return results
+
+    def by_leaf(self, parts: Sequence[Sequence[Result]]) -> list[Result]:
+        """From a list of each batch's members to a list of all the leaves."""
+        positions = [position for batch in self.batches for position in batch.positions]
+        flat = [own for part in parts for own in part]
+        return [flat[at] for at in np.argsort(positions)]
+
+    def join(self, parts: Sequence[Array]) -> Array:
+        """An array with an entry for each tensor."""
+        return self._in_order(jnp.concatenate([self.everywhere(part).ravel() for part in parts], dtype=self.dtype))
+
+    def join_samples(self, parts: Sequence[Array]) -> Array:
+        """A row for each tensor."""
+        joined = jnp.concatenate([self.everywhere(part) for part in parts], dtype=self.sample_dtype)
+        return jax.lax.stop_gradient(self._in_order(joined))
+
+    def split(self, values: Array) -> list[Array]:
+        """The opposite of `join`, with each part ready to broadcast against its matrices."""
+        return self._parts(_taken(values, self._tensors), [[(*batch.layout.stack, 1, 1)] for batch in self.batches])
+
+    def join_lines(self, parts: Sequence[tuple[Array, Array]]) -> Array:
+        """An array with an entry for each line, from each batch's rows and columns."""
+        joined = jnp.concatenate([self.everywhere(own).ravel() for part in parts for own in part], dtype=self.dtype)
+        return _taken(joined, np.unique(self._lines, return_index=True)[1])
+
+    def split_lines(self, values: Array) -> list[tuple[Array, Array]]:
+        """The opposite of `join_lines`, with each part ready to broadcast against its matrices."""
+        layouts = [batch.layout for batch in self.batches]
+        shapes = [[(*own.stack, own.sides[0], 1), (*own.stack, 1, own.sides[1])] for own in layouts]
+        parts = self._parts(_taken(self.everywhere(values), self._lines), shapes)
+        return list(zip(parts[::2], parts[1::2], strict=True))
+
+    def sample(self, batch: Batch, matrices: Array) -> Array:
+        """A row for each tensor, with the same elements of it every time. Small tensors repeat theirs."""
+        places = batch.each(lambda layout: _sampled_places(layout, self.sample_size)).astype(np.int32)
+        gather = xla.gather if batch.is_lone else jax.vmap(xla.gather)
+        return gather(matrices, places[..., 0, :], places[..., 1, :]).reshape(-1, self.sample_size)
+
+    @property
+    def _tensors(self) -> np.ndarray:
+        """The pool's number of each tensor, in the order of the batches."""
+        return np.concatenate([self.tensors_of(position) for batch in self.batches for position in batch.positions])
+
+    @property
+    def _lines(self) -> np.ndarray:
+        """The same for each line. One that is padding repeats its tensor's last."""
+        return np.concatenate(
+            [
+                np.pad(lines, [(0, 0), (0, length - lines.shape[1])], mode="edge").ravel()
+                for batch in self.batches
+                for side, length in enumerate(batch.layout.sides)
+                for lines in (self.lines_of(position, side) for position in batch.positions)
+            ]
+        )
+
+    def _in_order(self, values: Array) -> Array:
+        return _taken(values, np.argsort(self._tensors))
+
+    def _parts(self, values: Array, shapes: Sequence[Sequence[tuple[int, ...]]]) -> list[Array]:
+        parts = iter(jax.lax.split(values, [math.prod(shape) for own in shapes for shape in own]))
+        return [
+            next(parts).reshape(shape).astype(jnp.finfo(batch.dtype).dtype)
+            for batch, own in zip(self.batches, shapes, strict=True)
+            for shape in own
+        ]
+
+
+def _taken(values: Array, places: np.ndarray) -> Array:
+    return values if np.array_equal(places, np.arange(len(values))) else xla.take(values, places)
+
+
+def _sampled_places(layout: Layout, length: int) -> tuple[np.ndarray, ...]:
+    """One from each stretch, at offsets that never repeat, so that no row or column is favoured."""
+    index = np.arange(length)
+    offsets = index * _GOLDEN % 1 if layout.size > length else 0
+    return np.unravel_index(((index + offsets) * (layout.size / length)).astype(np.int64), layout.sides)
