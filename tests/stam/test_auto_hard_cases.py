@@ -93,6 +93,16 @@ def test_weights_in_front_of_a_normalisation_do_not_run_away():
     assert jnp.abs(weights[0]).max() < 200
 
 
+def test_a_bias_whose_gradient_is_only_rounding_does_not_run_away():
+    truth = jr.normal(jr.key(1), (8, 8))
+
+    def loss(layer, key, _):
+        x, noise = jr.normal(key, (2, 32, 8))
+        return jnp.mean((jax.nn.standardize(x @ layer[0] + layer[1], axis=0) - x @ truth - noise) ** 2)
+
+    assert jnp.abs(train(loss, layers(8, 8)[0], 10_000)[0][1]).max() < 20
+
+
 def test_a_deviation_near_zero_is_found_from_within_its_domain():
     data = 0.5 + 0.01 * jr.normal(jr.key(1), (500,))
     start = [jnp.float32(0.45), jnp.float32(0.1)]
