@@ -52,7 +52,7 @@ def test_gradients_that_cancel_lower_the_rate(seed):
     assert respond(np.diff(noise(seed, STEPS + 1), axis=0), 0.0)[1] < -3
 
 
-@jax.jit
+@jax.jit(static_argnums=1)
 def first_log_rate(gradients, rule=None):
     optimizer, weights = stam.stam_auto(total_steps=2 * STEPS, rule=rule), 2 * [jnp.zeros(SHAPE)]
     state, _ = jax.lax.scan(

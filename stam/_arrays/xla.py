@@ -94,8 +94,9 @@ def stored(parts: list[Array], differ: Bool[Array, ""], others: list[Array]) -> 
 
 
 def token_of(results: Sequence[Array]) -> Float[Array, ""]:
-    """A zero that exists only once these results do."""
-    return 0 * sum((jnp.sum(result).real.astype(jnp.float32) for result in results), jnp.zeros((), jnp.float32))
+    """A zero that exists only once these results do, even if they are not finite."""
+    total = sum((jnp.sum(result).real.astype(jnp.float32) for result in results), jnp.zeros((), jnp.float32))
+    return 0 * jnp.where(jnp.isfinite(total), total, 0)
 
 
 def after(token: Float[Array, ""], tree: PyTree) -> PyTree:

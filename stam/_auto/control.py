@@ -53,7 +53,8 @@ def control(
     prior = rules.prior_rate(rule.reach * state.reach_share, state.fan, state.scale, size, clock.horizon)
     highest = rules.highest_rate(rule.largest_step, state.fan, jnp.maximum(size, state.least_size), clock.horizon)
     is_matrix = pool.flags(lambda layout: layout.is_matrix)
-    is_bias = ~is_matrix & is_matrix.any() & (state.least_size == state.scale)  # it started at zero
+    started_at_zero, is_network = state.least_size == state.scale, (is_matrix & (state.power > 0)).any()
+    is_bias = ~is_matrix & started_at_zero & is_network
     is_fresh_and_held = (is_matrix | is_bias) & (state.reach_share == 1)
     settle = rule.settle_gain * rules.settle_drive(evidence.persistence, state.log_rate)
     balance = rule.balance_gain * rules.balance_drive(

@@ -47,6 +47,7 @@ _FIRST_HORIZON = 300
 _NOISE = 0.35  # a clarity that a single noisy number seldom exceeds
 _GREED = 0.07
 _HIGHEST_LIFT, _DEEPEST_CUT = 3.5, 0.3
+_NEGLIGIBLE = 1e-4
 _FIRST_DESCENT = 100  # steps in which weights grow through signal, and not through noise
 _FITTED = 0.3  # an evenness below which the data counts as fitted
 
@@ -117,12 +118,14 @@ def balance_drive(promise: Numbers, elements: Numbers, log_rate: Numbers, is_hel
     """log(due/promise), where the decrease that a step promises is due to its tensors by the cube roots of their sizes.
 
     A tensor's gradients also cancel when it is the others that jitter, so settling alone would freeze one that does
-    no harm. This lifts it as far as its prior or, if a decay holds its size, some way beyond.
+    no harm. This lifts it as far as its prior or, if a decay holds its size, some way beyond. One that would
+    promise next to nothing even at its prior is left alone, since its gradient may be mere rounding.
     """
     weight = jnp.where(promise > 0, jnp.cbrt(elements), 0)
     surplus = quotient(promise, promise.sum()) * quotient(weight.sum(), weight)
     room = jnp.maximum(jnp.where(is_held, _HIGHEST_LIFT, 0) - log_rate, 0)
-    return jnp.clip(-jnp.log(jnp.where(surplus > 0, surplus, 1)), -_DEEPEST_CUT, room)
+    matters = surplus > _NEGLIGIBLE * jnp.exp(log_rate)
+    return jnp.clip(-jnp.log(jnp.where(matters, surplus, 1)), -_DEEPEST_CUT, room)
 
 
 def next_log_rate(log_rate: Numbers, search: Numbers, settle: Numbers, trust: Numbers, highest: Numbers) -> Numbers:
@@ -160,5 +163,5 @@ def fitted_decay(evenness: Numbers, scale: Numbers, size: Numbers) -> Numbers:
 
 
 def bounded_decay(decay: Numbers, rate: Numbers) -> Numbers:
-    """No step takes away more than half of a weight."""
+    """The rule's own decay takes at most half of a weight in one step."""
     return decay / jnp.maximum(2 * rate * decay, 1)

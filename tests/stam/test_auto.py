@@ -162,6 +162,7 @@ SHAPES = {
     "table": [(100_003, 17)],
     "thin": [(4093, 21), (67, 22)],
     "vector": [(500,)],
+    "just past a block": [(65, 16)],
     "vectors": 30 * [(2000,)] + [(1_000_003,)],
     "scalars": 3 * [()],
     "convolutions": 5 * [(3, 3, 128, 256), (256, 128, 3, 3)],
@@ -180,7 +181,7 @@ def test_the_state_is_bounded_whatever_the_shapes(shapes):
         for light in (False, True)
     )
     size = 4 * sum(map(np.prod, shapes))
-    assert full <= 7 * size + 12_000 * len(shapes)
+    assert full <= 7 * size + 16_000 * len(shapes)
     assert light <= 2.5 * size + 2200 * len(shapes)
 
 

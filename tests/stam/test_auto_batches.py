@@ -66,3 +66,11 @@ def test_a_hundred_unlike_leaves_share_a_few_products():
         return traced.lower().as_text().count("dot_general")
 
     assert products(100) < 12 * products(1)
+
+
+def test_a_nan_in_one_leaf_does_not_reach_the_whitening_of_another():
+    gradients = [jnp.ones(shape) for shape in 6 * [(30, 30)] + [(70, 100), (80, 100)]]
+    gradients[0], gradients[6] = gradients[0].at[0, 0].set(jnp.nan), gradients[6].at[0, 0].set(jnp.inf)
+    whitening = stam.scale_by_whitening()
+    updates, _ = whitening.update(gradients, whitening.init(gradients))
+    assert [bool(jnp.isfinite(own).all()) for own in updates] == [False, *5 * [True], False, True]

@@ -100,7 +100,7 @@ def test_a_bias_whose_gradient_is_only_rounding_does_not_run_away():
         x, noise = jr.normal(key, (2, 32, 8))
         return jnp.mean((jax.nn.standardize(x @ layer[0] + layer[1], axis=0) - x @ truth - noise) ** 2)
 
-    assert jnp.abs(train(loss, layers(8, 8)[0], 10_000)[0][1]).max() < 20
+    assert jnp.abs(train(loss, layers(8, 8)[0], 10_000)[0][1]).max() < 4
 
 
 def test_a_deviation_near_zero_is_found_from_within_its_domain():

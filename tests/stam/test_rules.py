@@ -142,9 +142,11 @@ def test_the_balance_between_tensors():
     sizes, held = [8.0, 216.0, 1e6], [True, True, True]
     gives([0, 0, 0], rate.balance_drive, [5.0, 15.0, 0.0], sizes, [0.0] * 3, held)
     gives([math.log(2.5), -math.log(1.2), 0], rate.balance_drive, [2.0, 18.0, 0.0], sizes, [0.0] * 3, held)
-    gives([-0.3, 2.5, 0], rate.balance_drive, [1.0, 1e-9, 0.0], sizes, [1.0] * 3, held)
-    gives([-0.3, 0, 0], rate.balance_drive, [1.0, 1e-9, 0.0], sizes, [1.0] * 3, [False] * 3)
-    gives([-0.3, 2, 0], rate.balance_drive, [1.0, 1e-9, 0.0], sizes, [-2.0] * 3, [False] * 3)
+    gives([-0.3, 2.5, 0], rate.balance_drive, [1.0, 1e-3, 0.0], sizes, [1.0] * 3, held)
+    gives([-0.3, 0, 0], rate.balance_drive, [1.0, 1e-3, 0.0], sizes, [1.0] * 3, [False] * 3)
+    gives([-0.3, 2, 0], rate.balance_drive, [1.0, 1e-3, 0.0], sizes, [-2.0] * 3, [False] * 3)
+    gives([-0.3, 0, 0], rate.balance_drive, [1.0, 1e-6, 0.0], sizes, [0.0] * 3, held)
+    gives([-0.3, 11.5, 0], rate.balance_drive, [1.0, 1e-6, 0.0], sizes, [-8.0] * 3, held)
     gives([0, 0, 0], rate.balance_drive, [0.0] * 3, sizes, [0.0] * 3, held)
 
 
