@@ -3,11 +3,8 @@
 Noise. Independent gradients have a persistence of 1, where `settle_drive` has the sign of −log ρ. So the rate is drawn
 to its prior from both sides, and a plateau is crossed at that rate.
 
-Jitter. Gradients that cancel have a persistence near 0, where the drive is negative for every ρ. The rate of a tensor
-that is alone falls without a floor.
-
-Balance. Gradients also cancel because of other tensors' steps. As a tensor's rate falls, so does its share of what a
-step promises, and `balance_drive` grows as −log ρ. `settle_drive` is never below −1 there, so the rate finds a floor.
+Jitter. Gradients that cancel have a persistence near 0, where the drive is negative for every ρ. The rate falls without
+a floor.
 
 Scale. Multiplying the gradients by c multiplies every power by c², and each row's and column's factor by 1/√c. The
 whitened gradient is unchanged, and the rate reads nothing else but ratios.
@@ -50,23 +47,6 @@ def test_noise_draws_the_rate_towards_its_prior(seed, start):
 @given(seeds)
 def test_gradients_that_cancel_lower_the_rate(seed):
     assert respond(np.diff(noise(seed, STEPS + 1), axis=0), 0.0)[1] < -3
-
-
-@jax.jit(static_argnums=1)
-def first_log_rate(gradients, rule=None):
-    optimizer, weights = stam.stam_auto(total_steps=2 * STEPS, rule=rule), 2 * [jnp.zeros(SHAPE)]
-    state, _ = jax.lax.scan(
-        lambda state, own: optimizer.update(own, state, weights)[::-1], optimizer.init(weights), gradients
-    )
-    return state.log_rate[0]
-
-
-@few
-@given(seeds)
-def test_a_tensor_does_not_freeze_while_another_makes_all_the_noise(seed):
-    gradients = [np.diff(noise(seed, STEPS + 1), axis=0), noise(seed + 1)]
-    assert first_log_rate(gradients, stam.AutoRule(balance_gain=0.0)) < -7
-    assert -5 < first_log_rate(gradients) < -1
 
 
 @few

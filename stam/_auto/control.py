@@ -26,8 +26,6 @@ class _Evidence(NamedTuple):
     clarity: Array
     persistence: Array
     evenness: Array
-    promise: Array
-    """The decrease of the loss that this gradient promises, at the latest rate."""
 
 
 def _mean_square(sample: Array) -> Array:
@@ -52,28 +50,23 @@ def control(
 
     prior = rules.prior_rate(rule.reach * state.reach_share, state.fan, state.scale, size, clock.horizon)
     highest = rules.highest_rate(rule.largest_step, state.fan, jnp.maximum(size, state.least_size), clock.horizon)
-    is_matrix = pool.flags(lambda layout: layout.is_matrix)
-    started_at_zero, is_network = state.least_size == state.scale, (is_matrix & (state.power > 0)).any()
-    is_bias = ~is_matrix & started_at_zero & is_network
-    is_fresh_and_held = (is_matrix | is_bias) & (state.reach_share == 1)
-    settle = rule.settle_gain * rules.settle_drive(evidence.persistence, state.log_rate)
-    balance = rule.balance_gain * rules.balance_drive(
-        evidence.promise, pool.each(lambda layout: layout.size), state.log_rate, is_fresh_and_held
-    )
     warm_up = clock.warm_up(state.fan)
     log_rate = rules.next_log_rate(
         state.log_rate,
         rule.search_gain * rules.search_drive(evidence.agreement, evidence.clarity, clock.total_steps is None),
-        (settle + balance) / clock.window,
+        rule.settle_gain * rules.settle_drive(evidence.persistence, state.log_rate) / clock.window,
         rules.trust_in_a_rise(warm_up * clock.cool_down, evidence.evenness),
         jnp.log(highest / prior),
     )
     rate = jnp.minimum(prior * jnp.exp(log_rate) * warm_up, ceiling) * clock.cool_down
 
-    holding = rule.hold * rules.holding_decay(rate, state.scale, size, evidence.evenness, clock.step)
-    fitted = rule.fitted_decay * rules.fitted_decay(evidence.evenness, state.scale, size)
-    restraint = jnp.where(is_matrix, holding, jnp.where(is_bias, holding + fitted, 0))
-    return state._replace(log_rate=log_rate, rate=rate, restraint=rules.bounded_decay(restraint, rate))
+    is_matrix = pool.flags(lambda layout: layout.is_matrix)
+    started_at_zero, is_network = state.least_size == state.scale, (is_matrix & (state.power > 0)).any()
+    is_bias = ~is_matrix & started_at_zero & is_network
+    holding = rule.hold * rules.holding_decay(rate, state.scale, size)
+    fitted = rule.fitted_decay * rules.fitted_decay(evidence.evenness, state.scale, size, is_bias)
+    restraint = jnp.where(is_matrix, holding + fitted, jnp.where(is_bias, fitted, 0))
+    return state._replace(log_rate=log_rate, rate=rate, restraint=restraint)
 
 
 def _observe(
@@ -95,7 +88,6 @@ def _observe(
         clarity=rules.clarity(recent_square, state.recent_power, observed),
         persistence=jnp.where(new.trend_noise > 0, quotient(_mean_square(new.trend), new.trend_noise), 1),
         evenness=rules.evenness(new.magnitude, state.power),
-        promise=state.rate * whitened.gain * jnp.abs(whitened.overlap),
     )
     return jax.lax.stop_gradient(evidence), new
 

@@ -42,7 +42,7 @@ def first_look(
         reach_share=jnp.where(is_trained, prior.trained_share(rule.trained_reach, width, horizon), 1).astype(
             pool.dtype
         ),
-        log_rate=prior.first_log_rate(size, elements, is_matrix),
+        log_rate=prior.first_log_rate(size, elements),
     )
 
 

@@ -8,9 +8,9 @@ from jaxtyping import Array, Bool, Float, Inexact
 from stam._arrays.arithmetic import quotient, squared_magnitude
 from stam._rules.rate import Flags, Numbers
 
-_USUAL_START, _ZERO_START, _TRAINED_START = 1.2, 2.8, 2.0  # over √fan
+_USUAL_START = 2.0  # over √fan
 _NEAR_ZERO = 0.03  # of the size at the start
-_ANONYMOUS = 120  # elements; fewer may well have been set by hand
+_ANONYMOUS = 80  # elements; fewer may well have been set by hand
 _DEVIATIONS = 5
 
 
@@ -24,15 +24,13 @@ def scale_and_least_size(
 ) -> tuple[Numbers, Numbers]:
     """A tensor's unit of length, and the least size that its steps are limited by.
 
-    A matrix gets at least 1.2/√fan, and anything that starts at zero 2.8/√fan. A trained matrix of a few rows gets at
-    most 2/√fan, since it is usually added to everything. Other vectors and scalars come in units of their own. They
-    approach zero only by degrees, since it is often the edge of their domain.
+    A matrix, or anything that starts at zero, gets at least 2/√fan. A trained matrix of a few rows gets at most
+    that, since it is usually added to everything. Other vectors and scalars come in units of their own. They approach
+    zero only by degrees, since it is often the edge of their domain.
     """
-    unit, has_own_unit = 1 / jnp.sqrt(fan), ~is_matrix & (size > 0)
-    of_matrix = jnp.where(
-        is_thin_and_trained, jnp.minimum(size, _TRAINED_START * unit), jnp.maximum(size, _USUAL_START * unit)
-    )
-    scale = jnp.where(size > 0, jnp.where(is_matrix, of_matrix, size), _ZERO_START * unit)
+    usual, has_own_unit = _USUAL_START / jnp.sqrt(fan), ~is_matrix & (size > 0)
+    fresh = jnp.where(has_own_unit, size, jnp.maximum(size, usual))
+    scale = jnp.where(is_matrix & is_thin_and_trained & (size > 0), jnp.minimum(size, usual), fresh)
     return scale, jnp.where(has_own_unit, _NEAR_ZERO * scale, scale)
 
 
@@ -45,9 +43,9 @@ def trained_share(trained_reach: float, width: Numbers, horizon: Float[Array, ""
     return trained_reach * jnp.sqrt(jnp.minimum(horizon / width, 1))
 
 
-def first_log_rate(size: Numbers, elements: Numbers, is_matrix: Flags) -> Numbers:
-    """A short vector that is not zero may be a precise guess, such as 656.3, so its rate starts below the prior."""
-    return jnp.where(~is_matrix & (size > 0), jnp.log(jnp.minimum(elements / _ANONYMOUS, 1)), 0)
+def first_log_rate(size: Numbers, elements: Numbers) -> Numbers:
+    """A few numbers that are not zero may be a precise guess, such as 656.3, so their rate starts below the prior."""
+    return jnp.where(size > 0, jnp.log(jnp.minimum(elements / _ANONYMOUS, 1)), 0)
 
 
 def looks_trained(weights: Inexact[Array, "*stack m n"]) -> Bool[Array, "*stack"]:

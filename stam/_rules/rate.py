@@ -19,22 +19,20 @@ Flags = Bool[Array, "*tensors"]
 class AutoRule(NamedTuple):
     """The constants that set the rate of `stam_auto`, for ablations. docs/stam-auto.md has the equations."""
 
-    reach: float = 2.4
+    reach: float = 2.6
     """The prior: how far noise alone would carry a tensor over the run, in units of its scale."""
     trained_reach: float = 0.2
     """The share of `reach` that weights get if they have been trained before."""
     settle_gain: float = 3.0
     """How far the logarithm of the rate follows the gradients' persistence within one window."""
-    search_gain: float = 1.0
+    search_gain: float = 1.5
     """How far one gradient that is free of noise changes the logarithm of the rate."""
-    balance_gain: float = 0.5
-    """How far that logarithm moves within one window, to give a tensor its share of the step."""
     largest_step: float = 0.3
     """The highest rate in a long run, as a share of a scalar's size. Wider tensors get less."""
-    hold: float = 0.125
+    hold: float = 0.15
     """The decay that cancels the growth of weights through noise."""
-    fitted_decay: float = 0.3
-    """The decay of biases once the data is fitted, as a share of their rate."""
+    fitted_decay: float = 0.07
+    """The decay of matrices once the data is fitted, as a share of their rate."""
     surprise: float = 3.0
     """Given the loss, a step may promise this multiple of the usual decrease, plus whatever the loss has risen by."""
 
@@ -44,11 +42,8 @@ LOWEST, HIGHEST = -25.0, 9.0
 """The bounds of log ρ."""
 _COOL_DOWN = 0.6
 _FIRST_HORIZON = 300
-_NOISE = 0.35  # a clarity that a single noisy number seldom exceeds
-_GREED = 0.07
-_HIGHEST_LIFT, _DEEPEST_CUT = 3.5, 0.3
-_NEGLIGIBLE = 1e-4
-_FIRST_DESCENT = 100  # steps in which weights grow through signal, and not through noise
+_NOISE = 0.3  # a clarity that a single noisy number seldom exceeds
+_GREED = 0.05
 _FITTED = 0.3  # an evenness below which the data counts as fitted
 
 
@@ -106,26 +101,12 @@ def search_drive(agreement: Numbers, clarity: Numbers, is_stream: bool) -> Numbe
 
 
 def settle_drive(persistence: Numbers, log_rate: Numbers) -> Numbers:
-    """⁴√persistence − √(0.45 + 0.55·⁴√ρ).
+    """⁴√persistence − √(0.54 + 0.46·ρ^0.28).
 
     Persistence is 1 for independent noise, more if the weights are going somewhere, and less if they only jitter
     about a minimum. So noise draws the rate to its prior, and a rate above the prior must keep earning its place.
     """
-    return persistence**0.25 - jnp.sqrt(0.45 + 0.55 * jnp.exp(log_rate / 4))
-
-
-def balance_drive(promise: Numbers, elements: Numbers, log_rate: Numbers, is_held: Flags) -> Numbers:
-    """log(due/promise), where the decrease that a step promises is due to its tensors by the cube roots of their sizes.
-
-    A tensor's gradients also cancel when it is the others that jitter, so settling alone would freeze one that does
-    no harm. This lifts it as far as its prior or, if a decay holds its size, some way beyond. One that would
-    promise next to nothing even at its prior is left alone, since its gradient may be mere rounding.
-    """
-    weight = jnp.where(promise > 0, jnp.cbrt(elements), 0)
-    surplus = quotient(promise, promise.sum()) * quotient(weight.sum(), weight)
-    room = jnp.maximum(jnp.where(is_held, _HIGHEST_LIFT, 0) - log_rate, 0)
-    matters = surplus > _NEGLIGIBLE * jnp.exp(log_rate)
-    return jnp.clip(-jnp.log(jnp.where(matters, surplus, 1)), -_DEEPEST_CUT, room)
+    return persistence**0.25 - jnp.sqrt(0.54 + 0.46 * jnp.exp(0.28 * log_rate))
 
 
 def next_log_rate(log_rate: Numbers, search: Numbers, settle: Numbers, trust: Numbers, highest: Numbers) -> Numbers:
@@ -139,16 +120,14 @@ def trust_in_a_rise(schedule: Numbers, evenness: Numbers) -> Numbers:
     return schedule * jnp.minimum(evenness / _FITTED, 1) ** 2
 
 
-def holding_decay(rate: Numbers, scale: Numbers, size: Numbers, evenness: Numbers, step: Float[Array, ""]) -> Numbers:
-    """rate·log₂(1 + size²/scale²)/(max(size, scale)²·evenness^0.6), for each unit of rate. It sets in gradually.
+def holding_decay(rate: Numbers, scale: Numbers, size: Numbers) -> Numbers:
+    """rate·log₂(1 + size²/scale²)/max(size, scale)², for each unit of rate.
 
     Noise adds rate² to a squared size at each step, so this is of the same order, and fades with the rate. The
-    logarithm makes it win in the end. Once the data is fitted, whitening would magnify what is left of the gradient
-    for ever, so it grows up to sixteenfold.
+    logarithm makes it win in the end.
     """
     larger = jnp.maximum(size, scale)
-    strength = jnp.minimum(step / _FIRST_DESCENT, 1) * jnp.maximum(evenness, 0.01) ** -0.6
-    return strength * rate / larger * jnp.log2(1 + (size / scale) ** 2) / larger
+    return rate / larger * jnp.log2(1 + (size / scale) ** 2) / larger
 
 
 def evenness(magnitude: Numbers, power: Numbers) -> Numbers:
@@ -156,12 +135,11 @@ def evenness(magnitude: Numbers, power: Numbers) -> Numbers:
     return jnp.where(power > 0, jnp.minimum(quotient(magnitude**2, power), 1), 1)
 
 
-def fitted_decay(evenness: Numbers, scale: Numbers, size: Numbers) -> Numbers:
-    """(1 − evenness)⁸·size/max(size, scale)², for each unit of rate. A bias drifts once the data is fitted."""
+def fitted_decay(evenness: Numbers, scale: Numbers, size: Numbers, is_bias: Flags) -> Numbers:
+    """(1 − evenness)⁸/max(size, scale), for each unit of rate.
+
+    Once the data is fitted, whitening would magnify what is left of the gradient for ever. A bias that has outgrown
+    its scale gets six times as much, since it drifts on rounding alone and nothing else holds it.
+    """
     larger = jnp.maximum(size, scale)
-    return (1 - evenness) ** 8 / larger * size / larger
-
-
-def bounded_decay(decay: Numbers, rate: Numbers) -> Numbers:
-    """The rule's own decay takes at most half of a weight in one step."""
-    return decay / jnp.maximum(2 * rate * decay, 1)
+    return (1 - evenness) ** 8 / larger * jnp.where(is_bias, 6 * size / larger, 1)

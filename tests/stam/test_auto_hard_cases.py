@@ -93,16 +93,6 @@ def test_weights_in_front_of_a_normalisation_do_not_run_away():
     assert jnp.abs(weights[0]).max() < 200
 
 
-def test_a_bias_whose_gradient_is_only_rounding_does_not_run_away():
-    truth = jr.normal(jr.key(1), (8, 8))
-
-    def loss(layer, key, _):
-        x, noise = jr.normal(key, (2, 32, 8))
-        return jnp.mean((jax.nn.standardize(x @ layer[0] + layer[1], axis=0) - x @ truth - noise) ** 2)
-
-    assert jnp.abs(train(loss, layers(8, 8)[0], 10_000)[0][1]).max() < 4
-
-
 def test_a_deviation_near_zero_is_found_from_within_its_domain():
     data = 0.5 + 0.01 * jr.normal(jr.key(1), (500,))
     start = [jnp.float32(0.45), jnp.float32(0.1)]
@@ -145,6 +135,14 @@ def test_an_element_that_is_frozen_in_the_middle_of_a_run_comes_to_rest():
     path = jax.lax.scan(step, (jnp.ones((8, 8)), optimizer.init(jnp.ones((8, 8)))), jnp.arange(400))[1]
     moved = jnp.abs(path[-1] - path[220])
     assert moved[keep == 0].max() < 1e-6 < moved[keep == 1].min()
+
+
+def test_a_matrix_without_a_gradient_does_not_make_a_vector_decay_as_a_bias():
+    def loss(params, key, _):
+        return jnp.mean((params[0] - 100 - jr.t(key, 2, (4,))) ** 2)
+
+    alone, beside = (train(loss, [jnp.zeros(4), *others], 300)[1] for others in ([], [jnp.ones((2, 2))]))
+    assert beside == pytest.approx(alone, rel=1e-3)
 
 
 def test_one_batch_of_nan_is_survived():

@@ -82,11 +82,10 @@ def test_priors():
     gives([81, 3, 3 * 27**0.3], prior.fan, 3 * [81.0], 3 * [3.0], [1.0, 0.0, 0.3])
     sizes = [0.1, 3.0, 0.1, 3.0, 0.0, 0.1, 3.0, 0.0]
     is_matrix, is_thin = 5 * [True] + 3 * [False], [False, False, True, True, True, False, True, False]
-    scales = [0.24, 3, 0.1, 0.4, 0.56, 0.1, 3, 0.56]
-    gives([scales, [*scales[:5], 0.003, 0.09, 0.56]], prior.scale_and_least_size, sizes, 8 * [25.0], is_matrix, is_thin)
+    scales = [0.4, 3, 0.1, 0.4, 0.4, 0.1, 3, 0.4]
+    gives([scales, [*scales[:5], 0.003, 0.09, 0.4]], prior.scale_and_least_size, sizes, 8 * [25.0], is_matrix, is_thin)
     gives([0.2, 0.2 / 3], lambda *arrays: prior.trained_share(0.2, *arrays), [8.0, 450.0], 50.0)
-    is_matrix = [False, False, False, True]
-    gives([math.log(0.2), 0, 0, 0], prior.first_log_rate, [0.5, 0.5, 0.0, 0.5], [24.0, 300.0, 24.0, 24.0], is_matrix)
+    gives([math.log(0.3), 0, 0], prior.first_log_rate, [0.5, 0.5, 0.0], [24.0, 300.0, 24.0])
 
 
 @pytest.mark.parametrize(("largest", "expected"), [(4.4, False), (4.5, True)])
@@ -122,42 +121,27 @@ def test_the_clock(step, total, horizon, warm_up, cool_down, window):
 
 
 def test_the_constants_of_the_rate_are_those_that_the_published_results_had():
-    assert rate.AutoRule() == (2.4, 0.2, 3.0, 1.0, 0.5, 0.3, 0.125, 0.3, 3.0)
+    assert rate.AutoRule() == (2.6, 0.2, 3.0, 1.5, 0.3, 0.15, 0.07, 3.0)
 
 
 def test_the_rate():
     gives([7 * 0.3 / 5 / 10, 7 * 0.9 / 5 / 10], rate.prior_rate, [7.0] * 2, [625.0] * 2, [0.3] * 2, [0.1, 2.7], 100.0)
     gives(0.8 * 7 / 3, lambda *arrays: rate.highest_rate(0.3, *arrays), 81.0, 7.0, 100.0)
     gives([0.3 / (3 * (1 - 0.85**3)), 1], rate.clarity, [0.3, 9.0], [3.0, 3.0], 4.0)
-    gives([-0.15, 0], lambda *arrays: rate.search_drive(*arrays, False), [-0.3, -0.3], [0.675, 0.2])
-    gives(-0.3 * 0.57, lambda *arrays: rate.search_drive(*arrays, True), -0.3, 0.675)
-    gives([0, 3 - math.sqrt(0.45 + 0.55 * math.exp(1.25))], rate.settle_drive, [1.0, 81.0], [0.0, 5.0])
+    gives([-0.15, 0], lambda *arrays: rate.search_drive(*arrays, False), [-0.3, -0.3], [0.65, 0.2])
+    gives(-0.3 * 0.55, lambda *arrays: rate.search_drive(*arrays, True), -0.3, 0.65)
+    gives([0, 3 - math.sqrt(0.54 + 0.46 * math.exp(1.4))], rate.settle_drive, [1.0, 81.0], [0.0, 5.0])
     drives = [3.0, -50.0, 50.0, 50.0], [-0.7, 0.0, 0.0, 0.0]
     gives([1.2, -25, 9, 4], rate.next_log_rate, 4 * [1.0], *drives, 4 * [0.3], [20.0, 20.0, 20.0, 4.0])
     gives([0.7 * 0.04, 0.7], rate.trust_in_a_rise, [0.7, 0.7], [0.06, 0.9])
 
 
-def test_the_balance_between_tensors():
-    # The shares that are due are a quarter and three quarters. A tensor that promises nothing has none.
-    sizes, held = [8.0, 216.0, 1e6], [True, True, True]
-    gives([0, 0, 0], rate.balance_drive, [5.0, 15.0, 0.0], sizes, [0.0] * 3, held)
-    gives([math.log(2.5), -math.log(1.2), 0], rate.balance_drive, [2.0, 18.0, 0.0], sizes, [0.0] * 3, held)
-    gives([-0.3, 2.5, 0], rate.balance_drive, [1.0, 1e-3, 0.0], sizes, [1.0] * 3, held)
-    gives([-0.3, 0, 0], rate.balance_drive, [1.0, 1e-3, 0.0], sizes, [1.0] * 3, [False] * 3)
-    gives([-0.3, 2, 0], rate.balance_drive, [1.0, 1e-3, 0.0], sizes, [-2.0] * 3, [False] * 3)
-    gives([-0.3, 0, 0], rate.balance_drive, [1.0, 1e-6, 0.0], sizes, [0.0] * 3, held)
-    gives([-0.3, 11.5, 0], rate.balance_drive, [1.0, 1e-6, 0.0], sizes, [-8.0] * 3, held)
-    gives([0, 0, 0], rate.balance_drive, [0.0] * 3, sizes, [0.0] * 3, held)
-
-
 def test_the_decay():
-    usual = np.array([0.7 * math.log2(10) / 81, 0.7 * math.log2(1.04) / 9])
-    gives(usual, rate.holding_decay, [0.7] * 2, [3.0] * 2, [9.0, 0.6], [1.0] * 2, 500.0)
-    gives(usual * [8, 10**1.2] / 4, rate.holding_decay, [0.7] * 2, [3.0] * 2, [9.0, 0.6], [1 / 32, 0.0], 25.0)
-    gives([3, 0.25, 3], rate.bounded_decay, [3.0] * 3, [0.1, 2.0, 0.0])
+    gives([0.7 * math.log2(10) / 81, 0.7 * math.log2(1.04) / 9], rate.holding_decay, [0.7] * 2, [3.0] * 2, [9.0, 0.6])
     gives([0.6, 1, 1], rate.evenness, [3.0, 3.0, 0.0], [15.0, 0.5, 0.0])
     gives(0.6, rate.evenness, 0.3, 0.15)
-    gives(np.array([1 / 7, 0.2 / 3]) * 0.9**8, rate.fitted_decay, 2 * [0.1], 2 * [3.0], [7.0, 0.6])
+    expected = np.array([1 / 7, 1 / 3, 6 / 7, 6 * 0.2 / 3]) * 0.9**8
+    gives(expected, rate.fitted_decay, 4 * [0.1], 4 * [3.0], [7.0, 0.6, 7.0, 0.6], [False, False, True, True])
 
 
 def test_the_whitening():
