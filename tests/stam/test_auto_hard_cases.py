@@ -142,7 +142,7 @@ def test_a_matrix_without_a_gradient_does_not_make_a_vector_decay_as_a_bias():
         return jnp.mean((params[0] - 100 - jr.t(key, 2, (4,))) ** 2)
 
     alone, beside = (train(loss, [jnp.zeros(4), *others], 300)[1] for others in ([], [jnp.ones((2, 2))]))
-    assert beside == pytest.approx(alone, rel=1e-3)
+    assert jnp.allclose(beside, alone, rtol=1e-3)
 
 
 def test_one_batch_of_nan_is_survived():
