@@ -1,5 +1,6 @@
 """A pool whose leaves are worked on in batches, and the way between a batch's statistics and the pool's."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -77,12 +78,12 @@ class Batches(Pool):
         gather = xla.gather if batch.is_lone else jax.vmap(xla.gather)
         return gather(matrices, places[..., 0, :], places[..., 1, :]).reshape(-1, self.sample_size)
 
-    @property
+    @functools.cached_property
     def _tensors(self) -> np.ndarray:
         """The pool's number of each tensor, in the order of the batches."""
         return np.concatenate([self.tensors_of(position) for batch in self.batches for position in batch.positions])
 
-    @property
+    @functools.cached_property
     def _lines(self) -> np.ndarray:
         """The same for each line. One that is padding repeats its tensor's last."""
         return np.concatenate(
