@@ -6,6 +6,8 @@ to its prior from both sides, and a plateau is crossed at that rate.
 Jitter. Gradients that cancel have a persistence near 0, where the drive is negative for every ρ. The rate falls without
 a floor.
 
+Others' jitter. A tensor whose step promises less than the others' is lifted, but never past its prior.
+
 Scale. Multiplying the gradients by c multiplies every power by c², and each row's and column's factor by 1/√c. The
 whitened gradient is unchanged, and the rate reads nothing else but ratios.
 """
@@ -47,6 +49,27 @@ def test_noise_draws_the_rate_towards_its_prior(seed, start):
 @given(seeds)
 def test_gradients_that_cancel_lower_the_rate(seed):
     assert respond(np.diff(noise(seed, STEPS + 1), axis=0), 0.0)[1] < -3
+
+
+@jax.jit
+def beside_a_louder_tensor(gradients, lift_gain):
+    optimizer, weights = (
+        stam.stam_auto(total_steps=2 * STEPS, rule=stam.AutoRule(lift_gain=lift_gain)),
+        jnp.zeros(SHAPE),
+    )
+
+    def step(state, own):
+        return optimizer.update([own, 1e3 * own], state, [weights, weights])[1], None
+
+    return jax.lax.scan(step, optimizer.init([weights, weights]), gradients)[0].log_rate
+
+
+@few
+@given(seeds)
+def test_only_the_tensor_that_promises_less_is_lifted(seed):
+    gradients = np.diff(noise(seed, STEPS + 1), axis=0)
+    (quiet, loud), (_, unlifted) = (beside_a_louder_tensor(gradients, gain) for gain in (0.3, 0.0))
+    assert loud + 1 < quiet < 0 and abs(loud - unlifted) < 0.5
 
 
 @few

@@ -4,8 +4,8 @@ Bounded. log ρ is clipped to [LOWEST, HIGHEST] and then to the logarithm of `hi
 at most e^HIGHEST times its prior, and at most a fixed share of the tensor's size.
 
 Not exponential. `gain` holds a whitened gradient's mean square to LARGEST_POWER, and the direction is a weighted mean
-of those. The prior grows only as the root of the size s. So s′ ≤ s + K·√s for a constant K, hence √s′ ≤ √s + K/2, and
-after t steps s is at most quadratic in t.
+of those. The decay lengthens the weights by at most a few times the rate. The prior grows only as the root of the size
+s. So s′ ≤ s + K·√s for a constant K, hence √s′ ≤ √s + K/2, and after t steps s is at most quadratic in t.
 """
 
 import jax.numpy as jnp

@@ -38,7 +38,7 @@ def _from_blocks(blocks: dict[str, Array]) -> PerTensor:
 def per_leaf(statistic: PerTensor, count: int) -> list[Array]:
     """The share of each of `count` leaves: a scalar, or an array like its stacked axes."""
     blocks = _blocks(statistic)
-    pooled = iter(xla.entries(blocks[_POOLED], count - len(blocks) + 1))
+    pooled = iter(xla.parts(blocks[_POOLED], [()] * (count - len(blocks) + 1)))
     return [blocks[str(position)] if str(position) in blocks else next(pooled) for position in range(count)]
 
 

@@ -1,5 +1,7 @@
 """Every trick for XLA, with its reason. None changes a result. docs/speed.md says what each buys."""
 
+import itertools
+import math
 from collections.abc import Callable, Sequence
 
 import jax
@@ -38,11 +40,12 @@ def row_and_column_squares(matrices: Array) -> tuple[Array, Array]:
     return (matrices * matrices.conj()).real.sum(-1), -(-matrices * matrices.conj()).real.sum(-2)
 
 
-def entries(vector: Array, count: int) -> list[Array]:
-    """The first entries of the last axis, by indices hidden from XLA, so that leaves of one shape share a kernel."""
-    zero = _opaque_zero()
+def parts(vector: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
+    """The last axis, cut into these shapes at places hidden from XLA, so that leaves of one shape share a kernel."""
+    zero, starts = _opaque_zero(), itertools.accumulate(map(math.prod, shapes), initial=0)
     # The second number is there only because XLA would fold a scalar, or a repeated one.
-    return [_entry(vector, np.array([place, count], np.uint32), zero) for place in range(count)]
+    places = (np.array([start, start + 1], np.uint32) for start in starts)
+    return [_part(vector, own, zero, shape) for own, shape in zip(places, shapes, strict=False)]
 
 
 @jax.jit
@@ -51,10 +54,10 @@ def _opaque_zero() -> Array:
     return jax.lax.cond(jax.lax.optimization_barrier(True), lambda: np.uint32(0), lambda: np.uint32(1))
 
 
-@jax.jit
-def _entry(vector: Array, places: Array, zero: Array) -> Array:
-    place = jax.lax.dynamic_index_in_dim(places, zero, keepdims=False)
-    return jax.lax.dynamic_index_in_dim(vector, place, axis=-1, keepdims=False)
+@jax.jit(static_argnums=3)
+def _part(vector: Array, places: Array, zero: Array, shape: tuple[int, ...]) -> Array:
+    start = jax.lax.dynamic_index_in_dim(places, zero, keepdims=False)
+    return jax.lax.dynamic_slice_in_dim(vector, start, math.prod(shape), axis=-1).reshape(vector.shape[:-1] + shape)
 
 
 def take(array: Array, places: np.ndarray) -> Array:

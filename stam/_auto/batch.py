@@ -14,8 +14,8 @@ from stam._auto.matrices import Layout, Roots
 
 # Stacking copies a leaf. A middling one is worth that only beside its products, and where few kernels serve twice.
 _SMALL, _MANY_SHAPES = 2**12, 32
-_USUAL_BATCH, _FEWEST_BATCHES = 2**19, 12  # a batch may be larger if it is still a small share of the tree
-_WASTE, _FREE = 1.5, 2**10  # a batch may hold this multiple of its leaves, plus this many elements
+_USUAL_BATCH, _FEWEST_BATCHES = 2**19, 7  # a batch may be larger if it is still a small share of the tree
+_WASTE, _FREE, _FREE_SHARE = 1.5, 2**10, 1 / 64  # a batch may hold this multiple of its leaves, plus some for free
 
 
 class Batch(NamedTuple):
@@ -88,20 +88,21 @@ def alone(position: int, layout: Layout, roots: Roots, dtype: np.dtype) -> Batch
 
 def batched(leaves: Sequence[Batch]) -> list[Batch]:
     """From the largest leaf down, each joins the first batch that it suits."""
-    largest = max(_USUAL_BATCH, sum(leaf.needed for leaf in leaves) // _FEWEST_BATCHES)
+    total = sum(leaf.needed for leaf in leaves)
+    largest, free = max(_USUAL_BATCH, total // _FEWEST_BATCHES), max(_FREE, int(_FREE_SHARE * total))
     limit = largest // 2 if len({leaf.layout.shape for leaf in leaves}) > _MANY_SHAPES else _SMALL
     large, batches = [], []
     for leaf in sorted(leaves, key=lambda leaf: -leaf.needed):
         if leaf.needed > (limit if max(leaf.blocks) > 1 else _SMALL):
             large.append(leaf)
             continue
-        suited = ((at, joined) for at, batch in enumerate(batches) if (joined := _joined(batch, leaf, largest)))
+        suited = ((at, joined) for at, batch in enumerate(batches) if (joined := _joined(batch, leaf, largest, free)))
         at, joined = next(suited, (len(batches), leaf))
         batches[at : at + 1] = [joined]
     return sorted(large + batches, key=lambda batch: batch.positions)
 
 
-def _joined(first: Batch, second: Batch, largest: int) -> Batch | None:
+def _joined(first: Batch, second: Batch, largest: int, free: int) -> Batch | None:
     blocks = tuple(map(max, first.blocks, second.blocks))
     # Padding may lengthen a side's only block, but it must not move the cuts between blocks.
     keeps_blocks = all(
@@ -111,7 +112,7 @@ def _joined(first: Batch, second: Batch, largest: int) -> Batch | None:
     )
     sides = map(_in_whole_blocks, map(max, first.layout.sides, second.layout.sides), blocks)
     layout, needed = Layout((first.layout.tensors + second.layout.tensors, *sides), (0,)), first.needed + second.needed
-    fits = math.prod(layout.shape) <= min(largest, _WASTE * needed + _FREE)
+    fits = math.prod(layout.shape) <= min(largest, _WASTE * needed + free)
     if not (keeps_blocks and fits and first.dtype == second.dtype):
         return None
     return Batch(

@@ -15,7 +15,7 @@ from stam._arrays import xla
 from stam._arrays.stacking import Axes
 from stam._auto.batch import Batch, alone, batched
 from stam._auto.matrices import Layout
-from stam._auto.pool import Pool
+from stam._auto.pool import Pool, real_parts
 
 Result = TypeVar("Result")
 _GOLDEN = (math.sqrt(5) - 1) / 2
@@ -58,7 +58,8 @@ class Batches(Pool):
 
     def split(self, values: Array) -> list[Array]:
         """The opposite of `join`, with each part ready to broadcast against its matrices."""
-        return self._parts(_taken(values, self._tensors), [[(*batch.layout.stack, 1, 1)] for batch in self.batches])
+        shapes = [(*batch.layout.stack, 1, 1) for batch in self.batches]
+        return real_parts(_taken(values, self._tensors), shapes, [batch.dtype for batch in self.batches])
 
     def join_lines(self, parts: Sequence[tuple[Array, Array]]) -> Array:
         """An array with an entry for each line, from each batch's rows and columns."""
@@ -68,8 +69,9 @@ class Batches(Pool):
     def split_lines(self, values: Array) -> list[tuple[Array, Array]]:
         """The opposite of `join_lines`, with each part ready to broadcast against its matrices."""
         layouts = [batch.layout for batch in self.batches]
-        shapes = [[(*own.stack, own.sides[0], 1), (*own.stack, 1, own.sides[1])] for own in layouts]
-        parts = self._parts(_taken(self.everywhere(values), self._lines), shapes)
+        shapes = [(*own.stack, *sides) for own in layouts for sides in ((own.sides[0], 1), (1, own.sides[1]))]
+        dtypes = [batch.dtype for batch in self.batches for _ in range(2)]
+        parts = real_parts(_taken(self.everywhere(values), self._lines), shapes, dtypes)
         return list(zip(parts[::2], parts[1::2], strict=True))
 
     def sample(self, batch: Batch, matrices: Array) -> Array:
@@ -97,14 +99,6 @@ class Batches(Pool):
 
     def _in_order(self, values: Array) -> Array:
         return _taken(values, np.argsort(self._tensors))
-
-    def _parts(self, values: Array, shapes: Sequence[Sequence[tuple[int, ...]]]) -> list[Array]:
-        parts = iter(jax.lax.split(values, [math.prod(shape) for own in shapes for shape in own]))
-        return [
-            next(parts).reshape(shape).astype(jnp.finfo(batch.dtype).dtype)
-            for batch, own in zip(self.batches, shapes, strict=True)
-            for shape in own
-        ]
 
 
 def _taken(values: Array, places: np.ndarray) -> Array:

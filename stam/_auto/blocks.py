@@ -27,10 +27,10 @@ def first_roots(layout: Layout, longest: int, dtype: np.dtype) -> Roots:
 
 @jax.jit
 def line_powers(gradient: Array, sides: ArrayLike) -> tuple[Array, Array, Array]:
-    """The mean square of each row, of each column, and of each matrix. `sides` leave out any padding."""
+    """The sum of squares of each row and of each column, and each matrix's mean square. `sides` leave out padding."""
     rows, columns = xla.row_and_column_squares(gradient)
     height, width = _split(sides, rows, 1)
-    return rows / width, columns / height, (rows / width / height).sum(-1)
+    return rows, columns, (rows / (width * height)).sum(-1)
 
 
 class Handover(NamedTuple):

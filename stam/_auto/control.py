@@ -14,6 +14,7 @@ from stam._auto.first_look import FirstLook, first_look, inspect_weights
 from stam._auto.pool import Pool
 from stam._auto.state import AutoState
 from stam._auto.whitening import B2, Whitened
+from stam._rules import decay
 from stam._rules import rate as rules
 from stam._rules.momentum import moving_average, warm_decay
 from stam._rules.rate import RECENT_DECAY, AutoRule, Clock
@@ -26,6 +27,7 @@ class _Evidence(NamedTuple):
     clarity: Array
     persistence: Array
     evenness: Array
+    promise: Array
 
 
 def _mean_square(sample: Array) -> Array:
@@ -45,28 +47,37 @@ def control(
     weights = jax.lax.stop_gradient(weights)
     sampled_weights = pool.join_samples(pool.in_turn(pool.sample, weights))
     size = jnp.sqrt(_mean_square(sampled_weights))
-    state = _measured(pool, state, weights, size, whitened, clock, rule)
+    state = _measured(pool, state, weights, size, jnp.abs(sampled_weights.mean(-1)), whitened, clock, rule)
     evidence, state = _observe(state, whitened, sampled_weights, clock.window)
 
     prior = rules.prior_rate(rule.reach * state.reach_share, state.fan, state.scale, size, clock.horizon)
     highest = rules.highest_rate(rule.largest_step, state.fan, jnp.maximum(size, state.least_size), clock.horizon)
+    settle = rule.settle_gain * rules.settle_drive(evidence.persistence, state.log_rate)
+    lift = rule.lift_gain * rules.lift_drive(evidence.promise, state.log_rate)
     warm_up = clock.warm_up(state.fan)
     log_rate = rules.next_log_rate(
         state.log_rate,
         rule.search_gain * rules.search_drive(evidence.agreement, evidence.clarity, clock.total_steps is None),
-        rule.settle_gain * rules.settle_drive(evidence.persistence, state.log_rate) / clock.window,
+        (settle + lift) / clock.window,
         rules.trust_in_a_rise(warm_up * clock.cool_down, evidence.evenness),
         jnp.log(highest / prior),
     )
     rate = jnp.minimum(prior * jnp.exp(log_rate) * warm_up, ceiling) * clock.cool_down
+    new = state._replace(log_rate=log_rate, rate=rate)
+    return new._replace(restraint=_restraint(pool, new, size, evidence.evenness, clock, rule))
 
-    is_matrix = pool.flags(lambda layout: layout.is_matrix)
-    started_at_zero, is_network = state.least_size == state.scale, (is_matrix & (state.power > 0)).any()
-    is_bias = ~is_matrix & started_at_zero & is_network
-    holding = rule.hold * rules.holding_decay(rate, state.scale, size)
-    fitted = rule.fitted_decay * rules.fitted_decay(evidence.evenness, state.scale, size, is_bias)
-    restraint = jnp.where(is_matrix, holding + fitted, jnp.where(is_bias, fitted, 0))
-    return state._replace(log_rate=log_rate, rate=rate, restraint=restraint)
+
+def _restraint(pool: Pool, state: AutoState, size: Array, evenness: Array, clock: Clock, rule: AutoRule) -> Array:
+    elements, is_matrix = pool.each(lambda layout: layout.size), pool.flags(lambda layout: layout.is_matrix)
+    # Without a matrix, the vectors are quantities that must end where the loss puts them.
+    is_network, length = (is_matrix & (state.power > 0)).any(), jnp.maximum(size, state.scale)
+    return decay.total_decay(
+        jnp.where(elements > 1, rule.length_gain * decay.length_decay(state.pull, evenness, elements, length), 0),
+        jnp.where(is_network, rule.hold * decay.holding_decay(state.rate, evenness, state.scale, size, clock.step), 0),
+        rule.fitted_decay * decay.fitted_decay(evenness, length),
+        is_matrix,
+        state.rate,
+    )
 
 
 def _observe(
@@ -75,30 +86,42 @@ def _observe(
     gradient, observed = whitened.gain[:, None] * whitened.sample, state.observed.astype(window.dtype)
     power, recent_square = _mean_square(gradient), _mean_square(state.recent)
     # With the decay, so that weights which it holds still do not seem to be going anywhere.
-    decay = jax.lax.stop_gradient(state.restraint + state.weight_decay)[:, None] * sampled_weights
+    decayed = jax.lax.stop_gradient(state.restraint + state.weight_decay)[:, None] * sampled_weights
+    along_weights = (whitened.gradient_sample * sampled_weights.conj()).real.mean(-1)
+    length_slope = moving_average(state.length_slope, jnp.abs(along_weights), warm_decay(B2, observed))
     new = state._replace(
         magnitude=moving_average(state.magnitude, jnp.sqrt(whitened.mean_square), warm_decay(B2, observed)),
         recent=moving_average(state.recent, gradient, RECENT_DECAY),
         recent_power=moving_average(state.recent_power, power, RECENT_DECAY),
-        trend=moving_average(state.trend, gradient + jnp.where(gradient != 0, decay, 0), 1 - 1 / window),
+        trend=moving_average(state.trend, gradient + jnp.where(gradient != 0, decayed, 0), 1 - 1 / window),
         trend_noise=(1 - 1 / window) ** 2 * state.trend_noise + power / window**2,
+        length_slope=length_slope,
+        pull=decay.next_pull(state.pull, along_weights, length_slope),
     )
     evidence = _Evidence(
         agreement=quotient((gradient * state.recent.conj()).real.mean(-1), jnp.sqrt(power * recent_square)),
         clarity=rules.clarity(recent_square, state.recent_power, observed),
         persistence=jnp.where(new.trend_noise > 0, quotient(_mean_square(new.trend), new.trend_noise), 1),
         evenness=rules.evenness(new.magnitude, state.power),
+        promise=state.rate * whitened.gain * jnp.abs(whitened.overlap),
     )
     return jax.lax.stop_gradient(evidence), new
 
 
 def _measured(
-    pool: Pool, state: AutoState, weights: list[Array], size: Array, whitened: Whitened, clock: Clock, rule: AutoRule
+    pool: Batches,
+    state: AutoState,
+    weights: list[Array],
+    size: Array,
+    mean: Array,
+    whitened: Whitened,
+    clock: Clock,
+    rule: AutoRule,
 ) -> AutoState:
     """Weights are read at the first step and not by `init`, since people load a checkpoint in between."""
     is_first = state.count == 0
     trained = inspect_weights(pool, weights, is_first)
-    look = first_look(pool, size, whitened.active, whitened.mean_square > 0, trained, clock.horizon, rule)
+    look = first_look(pool, size, mean, whitened, trained, clock.horizon, rule)
     look = look._replace(log_rate=jnp.where(is_first, look.log_rate, state.log_rate))  # an upgraded state has its own
     known = FirstLook(*(getattr(state, name) for name in FirstLook._fields))
     return state._replace(**optax.tree.where(state.scale > 0, known, look)._asdict())

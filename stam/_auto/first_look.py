@@ -6,10 +6,15 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
 from stam._arrays import xla
+from stam._auto.batch import Batch
+from stam._auto.batches import Batches
+from stam._auto.matrices import Layout
 from stam._auto.pool import Pool
+from stam._auto.whitening import Whitened
 from stam._rules import prior
 from stam._rules.rate import AutoRule
 
@@ -27,54 +32,66 @@ class FirstLook(NamedTuple):
 
 
 def first_look(
-    pool: Pool, size: Array, active: Array, has_gradient: Array, looks: Array, horizon: Array, rule: AutoRule
+    pool: Pool, size: Array, mean: Array, whitened: Whitened, looks: Array, horizon: Array, rule: AutoRule
 ) -> FirstLook:
+    """`size` and `mean` are those of the weights, and `looks` says which of them look trained."""
     elements, is_matrix = pool.each(lambda layout: layout.size), pool.flags(lambda layout: layout.is_matrix)
     longer, shorter = pool.each(lambda layout: max(layout.sides)), pool.each(lambda layout: min(layout.sides))
-    fan = jnp.where(is_matrix, prior.fan(longer, shorter, active), elements)
+    fan = jnp.where(is_matrix, prior.fan(longer, shorter, whitened.active), elements)
     width = jnp.where(is_matrix, shorter, elements)
     # A frozen model has no vote on its adapters.
     can_tell = shorter >= _SMALLEST_PATCH
-    is_trained = prior.is_trained(looks, can_tell, jnp.where(has_gradient, elements, 0))
+    is_trained = prior.is_trained(looks & can_tell, can_tell, jnp.where(whitened.mean_square > 0, elements, 0))
+    has_own_unit = prior.has_own_unit(size, mean, elements, is_matrix, is_trained)
     return FirstLook(
-        *prior.scale_and_least_size(size, fan, is_matrix, is_trained & ~can_tell),
+        *prior.scale_and_least_size(size, fan, has_own_unit, is_trained & ~can_tell),
         fan=fan,
         reach_share=jnp.where(is_trained, prior.trained_share(rule.trained_reach, width, horizon), 1).astype(
             pool.dtype
         ),
-        log_rate=prior.first_log_rate(size, elements),
+        log_rate=prior.first_log_rate(has_own_unit, elements),
     )
 
 
-def inspect_weights(pool: Pool, weights: list[Array], wanted: Bool[Array, ""]) -> Bool[Array, " tensors"]:
+def inspect_weights(pool: Batches, weights: list[Array], wanted: Bool[Array, ""]) -> Bool[Array, " tensors"]:
     """For each tensor, from a patch in its middle; all false, at no cost, unless `wanted`."""
-    by_shape: dict[tuple[int, ...], list[int]] = defaultdict(list)
-    for position, layout in enumerate(pool.layouts):
-        if min(layout.sides) >= _SMALLEST_PATCH:
-            by_shape[tuple(map(_patch_side, layout.sides))].append(position)
-    owner, nothing = pool.repeat(range(len(weights))), jnp.zeros(pool.count, bool) & wanted
+    by_shape: dict[tuple[int, ...], list[Batch]] = defaultdict(list)
+    for batch in pool.batches:
+        if any(min(member.sides) >= _SMALLEST_PATCH for member in batch.members):
+            by_shape[tuple(map(max, zip(*map(_patch_sides, batch.members), strict=True)))].append(batch)
+    sides = pool.repeat(list(map(_patch_sides, pool.layouts))).astype(pool.dtype)
+    nothing = jnp.zeros(pool.count, bool) & wanted
 
     def look(trained: Array) -> Array:
-        for shape, positions in by_shape.items():
-            patches = jnp.concatenate(
-                [pool.everywhere(_patch(pool.layouts[at].to_matrices(weights[at]), shape)) for at in positions],
-                dtype=pool.sample_dtype,
-            )
-            trained = trained.at[np.flatnonzero(np.isin(owner, positions))].set(
-                jax.lax.map(prior.looks_trained, patches)
-            )
+        for shape, batches in by_shape.items():
+            patches = [pool.everywhere(_patches(batch, weights, shape)) for batch in batches]
+            tensors = np.concatenate([pool.tensors_of(at) for batch in batches for at in batch.positions])
+            each = (jnp.concatenate(patches, dtype=pool.sample_dtype), *jnp.asarray(sides[tensors].T))
+            trained = trained.at[tensors].set(jax.lax.map(lambda own: prior.looks_trained(*own), each))
         return trained
 
     return xla.only_if(wanted, look, nothing) if by_shape else nothing
 
 
-def _patch_side(side: int) -> int:
-    """A power of two, so that few shapes occur, and at most half of a long side, so that patches take little room."""
-    return min(2 ** int(np.log2(max(min(side, _WHOLE_SIDE), side // 2))), _LARGEST_PATCH)
+def _patch_sides(layout: Layout) -> tuple[int, ...]:
+    """Powers of two, so that few shapes occur, and at most half of a long side, so that patches take little room."""
+    longest = (max(min(side, _WHOLE_SIDE), side // 2) for side in layout.sides)
+    return tuple(min(2 ** int(np.log2(own)), _LARGEST_PATCH) for own in longest)
 
 
-@jax.jit(static_argnums=1)
-def _patch(matrices: Array, shape: tuple[int, ...]) -> Array:
-    sides = zip(matrices.shape[-2:], shape, strict=True)
-    rows, columns = ((side - own) // 2 + jnp.arange(own) for side, own in sides)
-    return xla.gather(matrices, rows[:, None], columns[None, :]).reshape(-1, *shape)
+def _patches(batch: Batch, weights: list[Array], shape: tuple[int, ...]) -> Array:
+    """Padded with zeros to `shape`."""
+    matrices = batch.layout.to_matrices(batch.pack(batch.own(weights), xla.token_of([])))
+    whole, own = batch.each(lambda member: member.sides), batch.each(_patch_sides)
+    return _cut(matrices, ((whole - own) // 2).astype(np.int32), own.astype(np.int32), shape)
+
+
+@jax.jit(static_argnums=3)
+def _cut(matrices: Array, corners: ArrayLike, sides: ArrayLike, shape: tuple[int, ...]) -> Array:
+    def one(matrix: Array, corner: Array, own: Array) -> Array:
+        rows, columns = jnp.ogrid[: shape[0], : shape[1]]
+        is_inside = (rows < own[0]) & (columns < own[1])
+        rows, columns = corner[0] + jnp.minimum(rows, own[0] - 1), corner[1] + jnp.minimum(columns, own[1] - 1)
+        return jnp.where(is_inside, xla.gather(matrix, rows, columns), 0)
+
+    return jnp.vectorize(one, signature="(m,n),(2),(2)->(a,b)")(matrices, corners, sides).reshape(-1, *shape)

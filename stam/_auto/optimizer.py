@@ -27,7 +27,7 @@ from stam._shared.momentum import zero_momentum
 from stam._shared.rate import current
 from stam._shared.recipe import with_recipe
 
-_B1 = 0.85
+_B1 = 0.8
 
 
 @with_recipe
@@ -53,17 +53,17 @@ def stam_auto(
 
     Args:
         learning_rate: A ceiling on each tensor's rate, as a float or a schedule. Too high a value does no harm.
-        total_steps: The length of the run. The rate falls linearly to almost zero over its last 60%. Leave it out
+        total_steps: The length of the run. The rate falls linearly to almost zero over its second half. Leave it out
             for a stream with no end.
         weight_decay: Decoupled decay, a number or a schedule. As in AdamW, it is multiplied by the rate.
         mask: Which leaves `weight_decay` applies to, as for `stam`.
         light: Whiten only by rows and columns, which is several times faster and needs less memory.
-        b1: The momentum's β₁, in [0, 1): by default 0.85.
+        b1: The momentum's β₁, in [0, 1): by default 0.8.
         mu_dtype: The dtype that the momentum is stored in, as for `stam`.
         stacked_axes: Axes that index separate tensors, as for `stam`.
         axis_name: Under `shard_map` with split parameters, their `PartitionSpec`s, or a prefix of that tree.
             A name or a tuple of names stands for the spec with those entries.
-        rule: Other constants for the rate, for ablations.
+        rule: Other constants for the rate and the decay, for ablations.
 
     Example:
         >>> import jax, jax.numpy as jnp, optax, stam
@@ -124,7 +124,7 @@ def _refuse_a_length(learning_rate: object, total_steps: ArrayLike | None) -> No
 def _checked_rule(rule: object) -> AutoRule:
     if not isinstance(rule, AutoRule):
         raise TypeError(f"rule must be a stam.AutoRule, got {rule!r}.")
-    may_be_zero = ("settle_gain", "search_gain", "hold", "fitted_decay")
+    may_be_zero = ("settle_gain", "search_gain", "hold", "fitted_decay", "length_gain", "lift_gain")
     checks = {name: arguments.non_negative if name in may_be_zero else arguments.positive for name in rule._fields}
     return AutoRule._make(check(f"rule.{name}", getattr(rule, name)) for name, check in checks.items())
 

@@ -48,7 +48,7 @@ class Pool(Leaves):
         return self.each(fact) > 0
 
     def repeat(self, per_leaf: Sequence[object]) -> np.ndarray:
-        return np.repeat(np.array(per_leaf), np.diff(self._starts))
+        return np.repeat(np.array(per_leaf), np.diff(self._starts), axis=0)
 
     def everywhere(self, part: Array) -> Array:
         """Whole on every device. To join parts that are split would pass slivers between all the devices."""
@@ -65,15 +65,26 @@ class Pool(Leaves):
         return np.arange(start, end).reshape(self.layouts[position].tensors, -1)
 
     def split_as_leaves(self, values: Array) -> list[Array]:
-        """Each leaf's part of an array with an entry for each tensor, ready to broadcast against the leaf."""
-        return [
-            values[start : start + layout.tensors]
-            .reshape([size if axis in layout.stacked else 1 for axis, size in enumerate(layout.shape)])
-            .astype(jnp.finfo(dtype).dtype)
-            for start, layout, dtype in zip(self._starts, self.layouts, self.leaf_dtypes, strict=False)
+        """Each leaf's part of a last axis with an entry for each tensor, ready to broadcast against the leaf."""
+        shapes = [
+            tuple(size if axis in layout.stacked else 1 for axis, size in enumerate(layout.shape))
+            for layout in self.layouts
         ]
+        return real_parts(values, shapes, self.leaf_dtypes)
+
+    @property
+    def line_lengths(self) -> Array:
+        """How many elements each line has."""
+        counts = [layout.tensors * side for layout in self.layouts for side in layout.sides]
+        lengths = [side for layout in self.layouts for side in reversed(layout.sides)]
+        return jnp.asarray(np.repeat(lengths, counts), self.dtype)
 
     def on_lines(self, values: Array) -> Array:
         """Each tensor's value at each of its lines."""
         owners = [np.repeat(self.tensors_of(at), side) for at, own in enumerate(self.layouts) for side in own.sides]
         return xla.take(values, np.concatenate(owners))
+
+
+def real_parts(values: Array, shapes: Sequence[tuple[int, ...]], dtypes: Sequence[np.dtype]) -> list[Array]:
+    """Each in the precision of its dtype."""
+    return [part.astype(jnp.finfo(dtype).dtype) for part, dtype in zip(xla.parts(values, shapes), dtypes, strict=True)]

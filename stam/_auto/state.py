@@ -47,6 +47,10 @@ class AutoState(NamedTuple):
     """A long average of that sample."""
     trend_noise: Float[Array, " tensors"]
     """The mean square that `trend` would have if the gradients were independent."""
+    length_slope: Float[Array, " tensors"]
+    """The average size of the gradient's inner product with the weights, for each element."""
+    pull: Float[Array, " tensors"]
+    """A short average of that product over its usual size: positive if shorter weights would do better."""
     scale: Float[Array, " tensors"]
     """Each tensor's unit of length; 0 until the first step has measured it."""
     least_size: Float[Array, " tensors"]
@@ -66,7 +70,7 @@ class AutoState(NamedTuple):
     rate: Float[Array, " tensors"]
     """The rate of the latest step that was taken."""
     restraint: Float[Array, " tensors"]
-    """The rule's own decay, for each unit of rate."""
+    """The rule's own decay, for each unit of rate. It is negative while the weights are lengthened."""
     weight_decay: Float[Array, " tensors"]
     """The user's decay in that step."""
     step_scale: Float[Array, ""]

@@ -15,13 +15,14 @@ from stam._auto.blocks import inner_products
 from stam._auto.control import control
 from stam._auto.state import AutoState
 from stam._auto.whitening import B2, ScaleByWhiteningState, Whitened, whiten
+from stam._rules.decay import LARGEST_CHANGE
 from stam._rules.loss_models import stability_index, step_scale
 from stam._rules.momentum import moving_average, nesterov_mean, warm_decay
 from stam._rules.rate import AutoRule, Clock
 from stam._shared.loss import count_skipped
 from stam._shared.momentum import fold_in
 
-_AVERAGED = 0.55  # the momentum's share of the direction; the latest gradient has the rest
+_AVERAGED = 0.5  # the momentum's share of the direction; the latest gradient has the rest
 _LOSS_DECAY = 0.9
 _RETREAT = 1.0  # how far the logarithm of each rate falls when a step is taken back
 
@@ -58,11 +59,12 @@ def take_step(
         new = _truncated(new, slopes, loss, setting.rule.surprise)
     state = _chosen(is_good, new, failed)
 
-    # To take a step back is to repeat it at the opposite rate.
-    rate = jnp.where(is_good, state.rate, jnp.where(reverts, -state.rate, 0))
+    # To take a step back is to repeat it at the opposite rate, allowing for what its decay took.
+    kept = jnp.maximum(1 - state.rate * (state.restraint + state.weight_decay), 1 - LARGEST_CHANGE)
+    rate = jnp.where(is_good, state.rate, jnp.where(reverts, -state.rate / kept, 0))
     product = jnp.where(state.count > 0, state.beta1_product, 0)
-    per_tensor = map(pool.split_as_leaves, (rate, state.restraint, state.weight_decay))
-    leaves = zip(momenta, whitened.leaves, weights, gains, *per_tensor, strict=True)
+    per_tensor = pool.split_as_leaves(jnp.stack([state.gain, rate, state.restraint, state.weight_decay]))
+    leaves = zip(momenta, whitened.leaves, weights, per_tensor, strict=True)
     steps = [_step(*leaf, product) for leaf in leaves]
     return steps, state._replace(mu=momenta, whitened=whitened.leaves, roots=factors.roots)
 
@@ -95,16 +97,8 @@ def _momentum(stored: Array, whitened: Array, gain: Array, beta: Array) -> Array
 
 
 @jax.jit
-def _step(
-    momentum: Array,
-    whitened: Array,
-    weights: Array,
-    gain: Array,
-    rate: Array,
-    restraint: Array,
-    weight_decay: Array,
-    product: Array,
-) -> Array:
+def _step(momentum: Array, whitened: Array, weights: Array, per_tensor: Array, product: Array) -> Array:
+    gain, rate, restraint, weight_decay = per_tensor
     momentum, averaged = widen(momentum), jnp.asarray(_AVERAGED, gain.dtype)
     direction = nesterov_mean(momentum, gain * widen(whitened), averaged, product.astype(gain.dtype))
     # The rule's own decay spares an element that is frozen.

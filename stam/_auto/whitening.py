@@ -50,6 +50,8 @@ class Whitened(NamedTuple):
     """Before their gain."""
     sample: Inexact[Array, "tensors sample"]
     """Of `leaves`."""
+    gradient_sample: Inexact[Array, "tensors sample"]
+    """The same elements of the gradient."""
     gain: Float[Array, " tensors"]
     mean_square: Float[Array, " tensors"]
     """Of the gradient, with a spike cut."""
@@ -133,13 +135,15 @@ def whiten(
         return *line_powers(matrices, batch.sides), pool.sample(batch, matrices)
 
     rows, columns, means, samples = zip(*pool.in_turn(measure, jax.lax.stop_gradient(gradients)), strict=True)
-    lines, mean_square = pool.join_lines(list(zip(rows, columns, strict=True))), pool.join(means)
+    lines = pool.join_lines(list(zip(rows, columns, strict=True))) / pool.line_lengths
+    mean_square = pool.join(means)
     cut = spike_factor(mean_square, state.power)
     power = moving_average(state.power, cut * mean_square, decay)
     line_power = moving_average(state.line_power, pool.on_lines(cut) * lines, decay)
     factors = pool.split_lines(line_factor(line_power, pool.on_lines(power)) * pool.on_lines(cut**0.25))
 
-    active = jnp.where(mean_square > 0, (pool.join_samples(samples) != 0).mean(-1, dtype=pool.dtype), 1)
+    gradient_sample = pool.join_samples(samples)
+    active = jnp.where(mean_square > 0, (gradient_sample != 0).mean(-1, dtype=pool.dtype), 1)
     paces = pool.split(pace(observed.astype(pool.dtype), active))
     is_finite = jnp.isfinite(mean_square).all() & (True if loss is None else jnp.isfinite(loss))
     handover = Handover(is_forgotten=observed % _FORGETTING_PERIOD == 0, is_replaced=is_finite)
@@ -153,6 +157,7 @@ def whiten(
         Whitened(
             leaves=pool.by_leaf(leaves),
             sample=pool.join_samples(samples),
+            gradient_sample=gradient_sample,
             gain=gain(square, whitened_power),
             mean_square=cut * mean_square,
             active=active,
@@ -178,7 +183,7 @@ def _in_turn(
         gradient, own = batch.pack(batch.own(gradients), token), batch.pack_roots(batch.own(roots), token)
         own_latest = None if latest is None else batch.pack(batch.own(latest), token)
         waits = gradient.size >= _WORTH_A_TURN
-        if waits:
+        if waits and batch.is_lone:  # others wait as they are packed
             of_rows, own = xla.after(token, (of_rows, own))
         result, own, squares, overlaps = whiten_leaf(
             batch.layout, gradient, batch.sides, of_rows, of_columns, own, own_pace, own_latest, handover

@@ -1,7 +1,5 @@
 """What `stam_auto` assumes of a tensor before it has any evidence, as pure functions."""
 
-import math
-
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Inexact
 
@@ -9,9 +7,10 @@ from stam._arrays.arithmetic import quotient, squared_magnitude
 from stam._rules.rate import Flags, Numbers
 
 _USUAL_START = 2.0  # over √fan
-_NEAR_ZERO = 0.03  # of the size at the start
-_ANONYMOUS = 80  # elements; fewer may well have been set by hand
+_NEAR_ZERO = 0.05  # of the size at the start
+_ANONYMOUS = 100  # elements; fewer may well have been set by hand
 _DEVIATIONS = 5
+_FEWEST_DRAWS, _CENTRED, _SMALLEST_DRAW = 4, 0.7, 0.01
 
 
 def fan(longer: Numbers, shorter: Numbers, active: Numbers) -> Numbers:
@@ -19,19 +18,27 @@ def fan(longer: Numbers, shorter: Numbers, active: Numbers) -> Numbers:
     return longer**active * shorter ** (1 - active)
 
 
+def has_own_unit(size: Numbers, mean: Numbers, elements: Numbers, is_matrix: Flags, is_trained: Flags) -> Flags:
+    """True of a vector or a scalar, unless it is zero or looks like a small random draw, as many biases are.
+
+    Such a draw has four or more numbers about zero, of between 1% and 100% of the usual start.
+    """
+    share = size * jnp.sqrt(elements) / _USUAL_START
+    is_drawn = (elements >= _FEWEST_DRAWS) & (jnp.abs(mean) < _CENTRED * size) & (share > _SMALLEST_DRAW) & (share < 1)
+    return ~is_matrix & (size > 0) & (is_trained | ~is_drawn)
+
+
 def scale_and_least_size(
-    size: Numbers, fan: Numbers, is_matrix: Flags, is_thin_and_trained: Flags
+    size: Numbers, fan: Numbers, has_own_unit: Flags, is_thin_and_trained: Flags
 ) -> tuple[Numbers, Numbers]:
     """A tensor's unit of length, and the least size that its steps are limited by.
 
-    A matrix, or anything that starts at zero, gets at least 2/√fan. A trained matrix of a few rows gets at most
-    that, since it is usually added to everything. Other vectors and scalars come in units of their own. They approach
-    zero only by degrees, since it is often the edge of their domain.
+    One with no unit of its own gets at least 2/√fan. A trained matrix of a few rows gets at most that, since it is
+    usually added to everything. The others approach zero only by degrees, since it is often the edge of their domain.
     """
-    usual, has_own_unit = _USUAL_START / jnp.sqrt(fan), ~is_matrix & (size > 0)
-    fresh = jnp.where(has_own_unit, size, jnp.maximum(size, usual))
-    scale = jnp.where(is_matrix & is_thin_and_trained & (size > 0), jnp.minimum(size, usual), fresh)
-    return scale, jnp.where(has_own_unit, _NEAR_ZERO * scale, scale)
+    usual = _USUAL_START / jnp.sqrt(fan)
+    common = jnp.where(is_thin_and_trained & (size > 0), jnp.minimum(size, usual), jnp.maximum(size, usual))
+    return jnp.where(has_own_unit, size, common), jnp.where(has_own_unit, _NEAR_ZERO * size, common)
 
 
 def trained_share(trained_reach: float, width: Numbers, horizon: Float[Array, ""]) -> Numbers:
@@ -43,18 +50,23 @@ def trained_share(trained_reach: float, width: Numbers, horizon: Float[Array, ""
     return trained_reach * jnp.sqrt(jnp.minimum(horizon / width, 1))
 
 
-def first_log_rate(size: Numbers, elements: Numbers) -> Numbers:
-    """A few numbers that are not zero may be a precise guess, such as 656.3, so their rate starts below the prior."""
-    return jnp.where(size > 0, jnp.log(jnp.minimum(elements / _ANONYMOUS, 1)), 0)
+def first_log_rate(has_own_unit: Flags, elements: Numbers) -> Numbers:
+    """A few numbers in their own unit may be a precise guess, such as 656.3, so their rate starts below the prior."""
+    return jnp.where(has_own_unit, jnp.log(jnp.minimum(elements / _ANONYMOUS, 1)), 0)
 
 
-def looks_trained(weights: Inexact[Array, "*stack m n"]) -> Bool[Array, "*stack"]:
-    """Whether ‖WᴴW‖²/‖W‖⁴ is well above 1/m + 1/n. Independent elements give that, to a share of about 1/√(mn)."""
-    rows, columns = weights.shape[-2:]
-    gram = weights.conj().mT @ weights if rows > columns else weights @ weights.conj().mT
+def looks_trained(
+    weights: Inexact[Array, "*stack m n"], rows: Float[Array, ""], columns: Float[Array, ""]
+) -> Bool[Array, "*stack"]:
+    """Whether ‖WᴴW‖²/‖W‖⁴ is well above 1/m + 1/n. Independent elements give that, to a share of about 1/√(mn).
+
+    W has m `rows` and n `columns`, and may be padded with zeros.
+    """
+    is_tall = weights.shape[-2] > weights.shape[-1]
+    gram = weights.conj().mT @ weights if is_tall else weights @ weights.conj().mT
     total = jnp.trace(gram, axis1=-2, axis2=-1).real[..., None, None]
     concentration = squared_magnitude(quotient(gram, total)).sum((-2, -1))
-    return concentration > (1 / rows + 1 / columns) * (1 + _DEVIATIONS / math.sqrt(rows * columns))
+    return concentration > (1 / rows + 1 / columns) * (1 + _DEVIATIONS / jnp.sqrt(rows * columns))
 
 
 def is_trained(looks_trained: Flags, can_tell: Flags, votes: Numbers) -> Flags:

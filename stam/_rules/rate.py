@@ -17,34 +17,39 @@ Flags = Bool[Array, "*tensors"]
 
 
 class AutoRule(NamedTuple):
-    """The constants that set the rate of `stam_auto`, for ablations. docs/stam-auto.md has the equations."""
+    """The constants of `stam_auto`'s rate and decay, for ablations. docs/stam-auto.md has the equations."""
 
-    reach: float = 2.6
+    reach: float = 2.9
     """The prior: how far noise alone would carry a tensor over the run, in units of its scale."""
-    trained_reach: float = 0.2
+    trained_reach: float = 0.14
     """The share of `reach` that weights get if they have been trained before."""
-    settle_gain: float = 3.0
+    settle_gain: float = 3.6
     """How far the logarithm of the rate follows the gradients' persistence within one window."""
-    search_gain: float = 1.5
+    search_gain: float = 0.8
     """How far one gradient that is free of noise changes the logarithm of the rate."""
-    largest_step: float = 0.3
+    largest_step: float = 0.2
     """The highest rate in a long run, as a share of a scalar's size. Wider tensors get less."""
-    hold: float = 0.15
+    hold: float = 0.45
     """The decay that cancels the growth of weights through noise."""
-    fitted_decay: float = 0.07
+    fitted_decay: float = 0.1
     """The decay of matrices once the data is fitted, as a share of their rate."""
     surprise: float = 3.0
     """Given the loss, a step may promise this multiple of the usual decrease, plus whatever the loss has risen by."""
+    length_gain: float = 1.0
+    """How fast a tensor's length follows the gradient along it, as a multiple of the rate of one element."""
+    lift_gain: float = 0.3
+    """How far a rate that has fallen behind the other tensors' is lifted within one window."""
 
 
 RECENT_DECAY = 0.85
 LOWEST, HIGHEST = -25.0, 9.0
 """The bounds of log ρ."""
-_COOL_DOWN = 0.6
+_COOL_DOWN = 0.5
 _FIRST_HORIZON = 300
 _NOISE = 0.3  # a clarity that a single noisy number seldom exceeds
-_GREED = 0.05
-_FITTED = 0.3  # an evenness below which the data counts as fitted
+_GREED = 0.06
+_FITTED = 0.4  # an evenness below which the data counts as fitted
+_STRONGEST_LIFT = 3.0
 
 
 class Clock(NamedTuple):
@@ -60,8 +65,8 @@ class Clock(NamedTuple):
         return jnp.asarray(self.total_steps, self.step.dtype)
 
     def warm_up(self, fan: Numbers) -> Numbers:
-        """A straight line from 0 to 1 over 3% of the run, or up to 10% for a wide tensor, which whitens later."""
-        share = jnp.clip(0.006 * jnp.sqrt(fan), 0.03, 0.1)
+        """A straight line from 0 to 1 over 1.5% of the run, or up to 10% for a wide tensor, which whitens later."""
+        share = jnp.clip(fan / 4000, 0.015, 0.1)
         return jnp.minimum(self.step / (share * (_FIRST_HORIZON if self.total_steps is None else self.horizon)), 1)
 
     @property
@@ -74,7 +79,7 @@ class Clock(NamedTuple):
     @property
     def window(self) -> Float[Array, ""]:
         """The steps that persistence is measured over. It stays under half of the past, to forget the first descent."""
-        return jnp.maximum(10, jnp.minimum(self.step / 2, self.horizon / 10))
+        return jnp.maximum(10, jnp.minimum(self.step / 2, self.horizon / 8))
 
 
 def prior_rate(reach: Numbers, fan: Numbers, scale: Numbers, size: Numbers, horizon: Float[Array, ""]) -> Numbers:
@@ -83,8 +88,8 @@ def prior_rate(reach: Numbers, fan: Numbers, scale: Numbers, size: Numbers, hori
 
 
 def highest_rate(largest_step: float, fan: Numbers, size: Numbers, horizon: Float[Array, ""]) -> Numbers:
-    """(largest_step + 5/√horizon)·size/⁴√fan. A short run cannot afford small steps."""
-    return (largest_step + 5 / jnp.sqrt(horizon)) * fan**-0.25 * size
+    """(largest_step + 4/√horizon)·size/⁴√fan. A short run cannot afford small steps."""
+    return (largest_step + 4 / jnp.sqrt(horizon)) * fan**-0.25 * size
 
 
 def clarity(recent_square: Numbers, recent_power: Numbers, step: Float[Array, ""]) -> Numbers:
@@ -101,12 +106,22 @@ def search_drive(agreement: Numbers, clarity: Numbers, is_stream: bool) -> Numbe
 
 
 def settle_drive(persistence: Numbers, log_rate: Numbers) -> Numbers:
-    """⁴√persistence − √(0.54 + 0.46·ρ^0.28).
+    """⁴√persistence − √((1 + ∛ρ)/2).
 
     Persistence is 1 for independent noise, more if the weights are going somewhere, and less if they only jitter
     about a minimum. So noise draws the rate to its prior, and a rate above the prior must keep earning its place.
     """
-    return persistence**0.25 - jnp.sqrt(0.54 + 0.46 * jnp.exp(0.28 * log_rate))
+    return persistence**0.25 - jnp.sqrt((1 + jnp.exp(log_rate / 3)) / 2)
+
+
+def lift_drive(promise: Numbers, log_rate: Numbers) -> Numbers:
+    """log(mean promise/promise), but no more than −log ρ or 3, and no less than 0.
+
+    `promise` is the decrease that a tensor's step promises. Its gradients also cancel when it is the others that
+    jitter, so settling alone would freeze a tensor that does no harm.
+    """
+    shortfall = -jnp.log(jnp.where(promise > 0, quotient(promise, promise.mean()), 1))
+    return jnp.clip(jnp.minimum(shortfall, -log_rate), 0, _STRONGEST_LIFT)
 
 
 def next_log_rate(log_rate: Numbers, search: Numbers, settle: Numbers, trust: Numbers, highest: Numbers) -> Numbers:
@@ -120,26 +135,6 @@ def trust_in_a_rise(schedule: Numbers, evenness: Numbers) -> Numbers:
     return schedule * jnp.minimum(evenness / _FITTED, 1) ** 2
 
 
-def holding_decay(rate: Numbers, scale: Numbers, size: Numbers) -> Numbers:
-    """rate·log₂(1 + size²/scale²)/max(size, scale)², for each unit of rate.
-
-    Noise adds rate² to a squared size at each step, so this is of the same order, and fades with the rate. The
-    logarithm makes it win in the end.
-    """
-    larger = jnp.maximum(size, scale)
-    return rate / larger * jnp.log2(1 + (size / scale) ** 2) / larger
-
-
 def evenness(magnitude: Numbers, power: Numbers) -> Numbers:
     """The gradients' mean size, squared, over their mean square. It falls from 1 when a few batches carry them all."""
     return jnp.where(power > 0, jnp.minimum(quotient(magnitude**2, power), 1), 1)
-
-
-def fitted_decay(evenness: Numbers, scale: Numbers, size: Numbers, is_bias: Flags) -> Numbers:
-    """(1 − evenness)⁸/max(size, scale), for each unit of rate.
-
-    Once the data is fitted, whitening would magnify what is left of the gradient for ever. A bias that has outgrown
-    its scale gets six times as much, since it drifts on rounding alone and nothing else holds it.
-    """
-    larger = jnp.maximum(size, scale)
-    return (1 - evenness) ** 8 / larger * jnp.where(is_bias, 6 * size / larger, 1)

@@ -55,7 +55,7 @@ def test_the_scale_sign_and_offset_of_the_loss_do_not_matter(scale, offset):
 def test_a_ceiling_binds_only_when_it_is_low():
     np.testing.assert_array_equal(run(ceiling=100.0)[2], run()[2])
     assert run(ceiling=1e-3)[1].step_size.max() == pytest.approx(1e-3, rel=0.02)
-    assert run(ceiling=1e-3)[1].step_size[-1] == pytest.approx(1e-3 / (0.6 * STEPS), rel=0.01)
+    assert run(ceiling=1e-3)[1].step_size[-1] == pytest.approx(1e-3 / (0.5 * STEPS), rel=0.01)
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
@@ -96,7 +96,7 @@ def test_a_gradient_that_is_not_finite_costs_that_batch_only(poison):
 def test_a_second_failure_in_a_row_takes_one_step_back(light):
     values = np.where((np.arange(16) < 10) | (np.arange(16) > 13), 1, np.nan).astype("f")
     path, state = _steps(stam.stam_auto(total_steps=30, light=light), noise(12, 9), noise(16, 12, 9, seed=1), values)
-    assert np.abs(path[11] - path[8]).max() < 0.02 * np.abs(path[9] - path[8]).max()
+    assert np.abs(path[11] - path[8]).max() < 1e-4 * np.abs(path[9] - path[8]).max()
     assert_same_bits(path[13], path[11])
     assert (stam.diagnostics(state).skipped_steps, stam.diagnostics(state).reverted_steps) == (4, 1)
 
@@ -132,7 +132,8 @@ def test_trained_weights_get_a_lower_rate_than_a_fresh_head_even_if_loaded_after
 def test_diagnostics_give_each_tensors_rate_by_name_and_flatten_for_a_logger():
     params = {"head": {"bias": jnp.zeros(3)}, "index": jnp.arange(2), "layers": noise(2, 4, 4) * [[[1]], [[50]]]}
     params["layers"], axes = jnp.float32(params["layers"]), {"head": None, "index": None, "layers": 0}
-    optimizer = optax.chain(optax.identity(), stam.stam_auto(total_steps=50, stacked_axes=axes))
+    without_decay = stam.AutoRule(hold=0.0, length_gain=0.0)
+    optimizer = optax.chain(optax.identity(), stam.stam_auto(total_steps=50, stacked_axes=axes, rule=without_decay))
     updates, state = optimizer.update(optax.tree.ones_like(params), optimizer.init(params), params)
     logs = stam.diagnostics(state).scalars()
     rates = [logs[name] for name in ("rate/head/bias", "rate/layers/0", "rate/layers/1")]

@@ -93,6 +93,51 @@ def test_weights_in_front_of_a_normalisation_do_not_run_away():
     assert jnp.abs(weights[0]).max() < 200
 
 
+def test_a_gain_that_the_loss_is_blind_to_does_not_run_away():
+    def loss(params, key, _):
+        x = jr.normal(key, (16, 4))
+        hidden = jax.nn.standardize(jax.nn.relu(jax.nn.standardize(x @ params[0]) * params[1]) @ params[2])
+        return jnp.mean((hidden @ params[3] - jnp.tanh(3 * x[:, :2])) ** 2)
+
+    first, second, head = (weight for weight, _ in layers(4, 8, 8, 2))
+    params, _ = train(loss, [first, jnp.ones(8), second, head], 10_000)
+    assert jnp.abs(params[1]).max() < 10
+
+
+def test_a_gan_keeps_its_modes():
+    angles, optimizer = 2 * jnp.pi * jnp.arange(8) / 8, auto(2000)
+    modes = 2 * jnp.stack([jnp.sin(angles), jnp.cos(angles)], 1)
+
+    def network(params, x, leak):
+        for weight, bias in params[:-1]:
+            x = jax.nn.leaky_relu(x @ weight + bias, leak)
+        return x @ params[-1][0] + params[-1][1]
+
+    def loss(own, other, key, is_critic):
+        (critic, generator), keys = (own, other) if is_critic else (other, own), jr.split(key, 3)
+        fakes = network(critic, network(generator, jr.normal(keys[0], (64, 8)), 0), 0.2)
+        reals = network(critic, jr.choice(keys[1], modes, (64,)) + 0.1 * jr.normal(keys[2], (64, 2)), 0.2)
+        return jnp.mean(jax.nn.softplus(fakes) + jax.nn.softplus(-reals) if is_critic else jax.nn.softplus(-fakes))
+
+    def move(player, other, key, is_critic):
+        updates, state = optimizer.update(jax.grad(loss)(player[0], other[0], key, is_critic), player[1], player[0])
+        return optax.apply_updates(player[0], updates), state
+
+    def step(players, keys):
+        critic = move(*players, keys[0], True)
+        return (critic, move(players[1], critic, keys[1], False)), None
+
+    @jax.jit
+    def kept(start, key):
+        players = tuple((params, optimizer.init(params)) for params in start)
+        generator = jax.lax.scan(step, players, jr.split(key, (2000, 2)))[0][1][0]
+        samples = network(generator, jr.normal(key, (4000, 8)), 0)
+        return jnp.sum(jnp.mean(jnp.linalg.norm(samples[:, None] - modes, axis=-1) < 0.3, 0) > 0.02)
+
+    starts = {seed: (layers(2, 64, 64, 1, seed=seed), layers(8, 64, 64, 2, seed=seed + 3)) for seed in (7, 17, 27, 37)}
+    assert sum(kept(start, jr.key(seed)) for seed, start in starts.items()) >= 4 * 5.5
+
+
 def test_a_deviation_near_zero_is_found_from_within_its_domain():
     data = 0.5 + 0.01 * jr.normal(jr.key(1), (500,))
     start = [jnp.float32(0.45), jnp.float32(0.1)]

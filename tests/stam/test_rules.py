@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from stam._rules import loss_models, momentum, prior, rate, whitening
+from stam._rules import decay, loss_models, momentum, prior, rate, whitening
 from stam._rules.loss_models import Level
 from stam._rules.rate import Clock
 
@@ -80,12 +80,32 @@ def test_the_gap_to_that_level(standstills, probe):
 
 def test_priors():
     gives([81, 3, 3 * 27**0.3], prior.fan, 3 * [81.0], 3 * [3.0], [1.0, 0.0, 0.3])
-    sizes = [0.1, 3.0, 0.1, 3.0, 0.0, 0.1, 3.0, 0.0]
-    is_matrix, is_thin = 5 * [True] + 3 * [False], [False, False, True, True, True, False, True, False]
-    scales = [0.4, 3, 0.1, 0.4, 0.4, 0.1, 3, 0.4]
-    gives([scales, [*scales[:5], 0.003, 0.09, 0.4]], prior.scale_and_least_size, sizes, 8 * [25.0], is_matrix, is_thin)
+    sizes = [0.1, 3.0, 0.1, 3.0, 0.0, 0.1, 3.0]
+    own_unit, is_thin = 5 * [False] + 2 * [True], [False, False, True, True, True, False, True]
+    scales = [0.4, 3, 0.1, 0.4, 0.4, 0.1, 3]
+    gives([scales, [*scales[:5], 0.005, 0.15]], prior.scale_and_least_size, sizes, 7 * [25.0], own_unit, is_thin)
     gives([0.2, 0.2 / 3], lambda *arrays: prior.trained_share(0.2, *arrays), [8.0, 450.0], 50.0)
-    gives([math.log(0.3), 0, 0], prior.first_log_rate, [0.5, 0.5, 0.0], [24.0, 300.0, 24.0])
+    gives([math.log(0.24), 0, 0], prior.first_log_rate, [True, True, False], [24.0, 300.0, 24.0])
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ({}, False),
+        ({"size": 0.011}, False),
+        ({"size": 0.009}, True),
+        ({"size": 1.1}, True),
+        ({"mean": -0.36}, True),
+        ({"mean": 0.34}, False),
+        ({"elements": 3.0}, True),
+        ({"is_trained": True}, True),
+        ({"is_trained": True, "size": 0.0}, False),
+        ({"is_matrix": True, "size": 1.1}, False),
+    ],
+)
+def test_a_vector_has_its_own_unit_unless_it_looks_drawn(change, expected):
+    drawn = {"size": 0.5, "mean": 0.0, "elements": 4.0, "is_matrix": False, "is_trained": False}
+    gives(expected, prior.has_own_unit, *(drawn | change).values())
 
 
 @pytest.mark.parametrize(("largest", "expected"), [(4.4, False), (4.5, True)])
@@ -93,8 +113,8 @@ def test_weights_look_trained_past_five_deviations(largest, expected):
     # With 8 rows and 32 columns, the bar is (1/8 + 1/32)·(1 + 5/16) = 0.205. These two give 0.203 and 0.206.
     weights = jnp.eye(8, 32).at[0, 0].set(largest**0.5)
     stack = jnp.stack([weights, jnp.eye(8, 32), 3 * weights])[None]
-    for matrices in (stack, stack.mT):
-        assert prior.looks_trained(matrices).tolist() == [[expected, False, expected]]
+    for matrices in (stack, stack.mT, jnp.pad(stack, [(0, 0), (0, 0), (0, 56), (0, 3)])):
+        assert prior.looks_trained(matrices, jnp.float32(8), jnp.float32(32)).tolist() == [[expected, False, expected]]
 
 
 def test_tensors_that_show_nothing_follow_the_vote():
@@ -107,41 +127,53 @@ def test_tensors_that_show_nothing_follow_the_vote():
 @pytest.mark.parametrize(
     ("step", "total", "horizon", "warm_up", "cool_down", "window"),
     [
-        (6, 1000, 1000, [0.2, 0.1, 0.06], 1, 10),
-        (50, 1000, 1000, [1, 5 / 6, 0.5], 1, 25),
-        (701, 1000, 1000, [1, 1, 1], 0.5, 100),
-        (1500, 1000, 1000, [1, 1, 1], 1 / 600, 100),
-        (6, None, 360, [2 / 3, 1 / 3, 0.2], 1, 10),
+        (6, 1000, 1000, [0.4, 0.12, 0.06], 1, 10),
+        (40, 1000, 1000, [1, 0.8, 0.4], 1, 20),
+        (751, 1000, 1000, [1, 1, 1], 0.5, 125),
+        (1500, 1000, 1000, [1, 1, 1], 1 / 500, 125),
+        (3, None, 330, [2 / 3, 0.2, 0.1], 1, 10),
     ],
 )
 def test_the_clock(step, total, horizon, warm_up, cool_down, window):
     clock = Clock(jnp.float32(step), total)
     gives([horizon, cool_down, window], lambda: [clock.horizon, clock.cool_down, clock.window])
-    gives(warm_up, clock.warm_up, [1.0, 100.0, 1e4])
+    gives(warm_up, clock.warm_up, [1.0, 200.0, 1e4])
 
 
 def test_the_constants_of_the_rate_are_those_that_the_published_results_had():
-    assert rate.AutoRule() == (2.6, 0.2, 3.0, 1.5, 0.3, 0.15, 0.07, 3.0)
+    assert rate.AutoRule() == (2.9, 0.14, 3.6, 0.8, 0.2, 0.45, 0.1, 3.0, 1.0, 0.3)
 
 
 def test_the_rate():
     gives([7 * 0.3 / 5 / 10, 7 * 0.9 / 5 / 10], rate.prior_rate, [7.0] * 2, [625.0] * 2, [0.3] * 2, [0.1, 2.7], 100.0)
-    gives(0.8 * 7 / 3, lambda *arrays: rate.highest_rate(0.3, *arrays), 81.0, 7.0, 100.0)
+    gives(0.7 * 7 / 3, lambda *arrays: rate.highest_rate(0.3, *arrays), 81.0, 7.0, 100.0)
     gives([0.3 / (3 * (1 - 0.85**3)), 1], rate.clarity, [0.3, 9.0], [3.0, 3.0], 4.0)
     gives([-0.15, 0], lambda *arrays: rate.search_drive(*arrays, False), [-0.3, -0.3], [0.65, 0.2])
-    gives(-0.3 * 0.55, lambda *arrays: rate.search_drive(*arrays, True), -0.3, 0.65)
-    gives([0, 3 - math.sqrt(0.54 + 0.46 * math.exp(1.4))], rate.settle_drive, [1.0, 81.0], [0.0, 5.0])
+    gives(-0.3 * 0.56, lambda *arrays: rate.search_drive(*arrays, True), -0.3, 0.65)
+    gives([0, 3 - 2], rate.settle_drive, [1.0, 81.0], [0.0, 3 * math.log(7)])
+    promises, log_rates = [1.0, 1.0, 1.0, 0.01, 0.0, 20.99], [-5.0, -0.5, 2.0, -9.0, -9.0, -9.0]
+    gives([math.log(4), 0.5, 0, 3, 0, 0], rate.lift_drive, promises, log_rates)
     drives = [3.0, -50.0, 50.0, 50.0], [-0.7, 0.0, 0.0, 0.0]
     gives([1.2, -25, 9, 4], rate.next_log_rate, 4 * [1.0], *drives, 4 * [0.3], [20.0, 20.0, 20.0, 4.0])
-    gives([0.7 * 0.04, 0.7], rate.trust_in_a_rise, [0.7, 0.7], [0.06, 0.9])
+    gives([0.7 * 0.04, 0.7], rate.trust_in_a_rise, [0.7, 0.7], [0.08, 0.9])
+    gives([0.6, 1, 1], rate.evenness, [3.0, 3.0, 0.0], [15.0, 0.5, 0.0])
+    gives(0.6, rate.evenness, 0.3, 0.15)
 
 
 def test_the_decay():
-    gives([0.7 * math.log2(10) / 81, 0.7 * math.log2(1.04) / 9], rate.holding_decay, [0.7] * 2, [3.0] * 2, [9.0, 0.6])
-    gives([0.6, 1, 1], rate.evenness, [3.0, 3.0, 0.0], [15.0, 0.5, 0.0])
-    gives(0.6, rate.evenness, 0.3, 0.15)
-    expected = np.array([1 / 7, 1 / 3, 6 / 7, 6 * 0.2 / 3]) * 0.9**8
-    gives(expected, rate.fitted_decay, 4 * [0.1], 4 * [3.0], [7.0, 0.6, 7.0, 0.6], [False, False, True, True])
+    gives([0.65, 0.05, 0.45], decay.next_pull, 3 * [0.5], [6.0, -30.0, 0.0], [3.0, 3.0, 0.0])
+    gives(
+        [0.6 / 1.5 / 2, -0.6 / 1.5 / 2 * 0.3 / 6.12],
+        decay.length_decay,
+        [0.6, -0.6],
+        *([x] * 2 for x in (0.3, 2048.0, 2.0)),
+    )
+    held = 0.4 * 0.7 * np.array([math.log2(10) / 81, math.log2(1.04) / 9])
+    for step, share in ((15.0, 0.25), (600.0, 1)):
+        gives(share * held, decay.holding_decay, [0.7] * 2, [0.4] * 2, [3.0] * 2, [9.0, 0.6], step)
+    gives(0.9**8 / 7, decay.fitted_decay, 0.1, 7.0)
+    parts = [1.0, 1.0, 1.0, -9.0], 4 * [2.0], 4 * [4.0]
+    gives([7, 0.9, 2, -2], decay.total_decay, *parts, [True, False, True, True], [0.01, 0.01, 0.25, 0.25])
 
 
 def test_the_whitening():
