@@ -6,7 +6,7 @@ them, and one against them lengthens them.
 
 Bounded. Each term of that average is cut to ±STRONGEST_PULL, so the pull is too. The decay is at most pull/length, so
 it moves the weights by at most STRONGEST_PULL times the rate. The whole decay is cut to LARGEST_CHANGE/rate, so it
-never changes a weight's sign, and the step can be undone.
+never changes a weight's sign.
 """
 
 import jax
@@ -49,5 +49,5 @@ def test_the_length_moves_by_a_few_rates_at_most(pull, slope, usual, evenness, e
 
 
 @given(floats(-1e6, 1e6), floats(0, 1e6), floats(0, 1e6), st.booleans(), floats(0, 1e6))
-def test_no_decay_takes_more_than_half_of_a_weight(length, holding, fitted, is_matrix, rate):
-    assert abs(decay.total_decay(length, holding, fitted, jnp.asarray(is_matrix), rate)) * rate <= 0.5001
+def test_no_decay_takes_more_than_half_of_a_weight(pulled, holding, fitted, is_matrix, rate):
+    assert abs(decay.total_decay(pulled, holding, fitted, jnp.asarray(is_matrix), rate)) * rate <= 0.5001

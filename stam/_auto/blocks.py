@@ -26,7 +26,7 @@ def first_roots(layout: Layout, longest: int, dtype: np.dtype) -> Roots:
 
 
 @jax.jit
-def line_powers(gradient: Array, sides: ArrayLike) -> tuple[Array, Array, Array]:
+def line_squares(gradient: Array, sides: ArrayLike) -> tuple[Array, Array, Array]:
     """The sum of squares of each row and of each column, and each matrix's mean square. `sides` leave out padding."""
     rows, columns = xla.row_and_column_squares(gradient)
     height, width = _split(sides, rows, 1)

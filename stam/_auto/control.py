@@ -47,7 +47,7 @@ def control(
     weights = jax.lax.stop_gradient(weights)
     sampled_weights = pool.join_samples(pool.in_turn(pool.sample, weights))
     size = jnp.sqrt(_mean_square(sampled_weights))
-    state = _measured(pool, state, weights, size, jnp.abs(sampled_weights.mean(-1)), whitened, clock, rule)
+    state = _measured(pool, state, weights, size, whitened, clock, rule)
     evidence, state = _observe(state, whitened, sampled_weights, clock.window)
 
     prior = rules.prior_rate(rule.reach * state.reach_share, state.fan, state.scale, size, clock.horizon)
@@ -88,15 +88,17 @@ def _observe(
     # With the decay, so that weights which it holds still do not seem to be going anywhere.
     decayed = jax.lax.stop_gradient(state.restraint + state.weight_decay)[:, None] * sampled_weights
     along_weights = (whitened.gradient_sample * sampled_weights.conj()).real.mean(-1)
-    length_slope = moving_average(state.length_slope, jnp.abs(along_weights), warm_decay(B2, observed))
+    usual_slope = moving_average(state.usual_slope, jnp.abs(along_weights), warm_decay(B2, observed))
     new = state._replace(
         magnitude=moving_average(state.magnitude, jnp.sqrt(whitened.mean_square), warm_decay(B2, observed)),
         recent=moving_average(state.recent, gradient, RECENT_DECAY),
         recent_power=moving_average(state.recent_power, power, RECENT_DECAY),
-        trend=moving_average(state.trend, gradient + jnp.where(gradient != 0, decayed, 0), 1 - 1 / window),
+        trend=moving_average(
+            state.trend, gradient + jnp.where(whitened.gradient_sample != 0, decayed, 0), 1 - 1 / window
+        ),
         trend_noise=(1 - 1 / window) ** 2 * state.trend_noise + power / window**2,
-        length_slope=length_slope,
-        pull=decay.next_pull(state.pull, along_weights, length_slope),
+        usual_slope=usual_slope,
+        pull=decay.next_pull(state.pull, along_weights, usual_slope),
     )
     evidence = _Evidence(
         agreement=quotient((gradient * state.recent.conj()).real.mean(-1), jnp.sqrt(power * recent_square)),
@@ -113,7 +115,6 @@ def _measured(
     state: AutoState,
     weights: list[Array],
     size: Array,
-    mean: Array,
     whitened: Whitened,
     clock: Clock,
     rule: AutoRule,
@@ -121,7 +122,7 @@ def _measured(
     """Weights are read at the first step and not by `init`, since people load a checkpoint in between."""
     is_first = state.count == 0
     trained = inspect_weights(pool, weights, is_first)
-    look = first_look(pool, size, mean, whitened, trained, clock.horizon, rule)
+    look = first_look(pool, size, whitened, trained, clock.horizon, rule)
     look = look._replace(log_rate=jnp.where(is_first, look.log_rate, state.log_rate))  # an upgraded state has its own
     known = FirstLook(*(getattr(state, name) for name in FirstLook._fields))
     return state._replace(**optax.tree.where(state.scale > 0, known, look)._asdict())

@@ -31,10 +31,8 @@ class FirstLook(NamedTuple):
     log_rate: Float[Array, " tensors"]
 
 
-def first_look(
-    pool: Pool, size: Array, mean: Array, whitened: Whitened, looks: Array, horizon: Array, rule: AutoRule
-) -> FirstLook:
-    """`size` and `mean` are those of the weights, and `looks` says which of them look trained."""
+def first_look(pool: Pool, size: Array, whitened: Whitened, looks: Array, horizon: Array, rule: AutoRule) -> FirstLook:
+    """`size` is that of the weights, and `looks` says which of them look trained."""
     elements, is_matrix = pool.each(lambda layout: layout.size), pool.flags(lambda layout: layout.is_matrix)
     longer, shorter = pool.each(lambda layout: max(layout.sides)), pool.each(lambda layout: min(layout.sides))
     fan = jnp.where(is_matrix, prior.fan(longer, shorter, whitened.active), elements)
@@ -42,7 +40,7 @@ def first_look(
     # A frozen model has no vote on its adapters.
     can_tell = shorter >= _SMALLEST_PATCH
     is_trained = prior.is_trained(looks & can_tell, can_tell, jnp.where(whitened.mean_square > 0, elements, 0))
-    has_own_unit = prior.has_own_unit(size, mean, elements, is_matrix, is_trained)
+    has_own_unit = ~is_matrix & (size > 0)
     return FirstLook(
         *prior.scale_and_least_size(size, fan, has_own_unit, is_trained & ~can_tell),
         fan=fan,

@@ -47,7 +47,7 @@ class AutoState(NamedTuple):
     """A long average of that sample."""
     trend_noise: Float[Array, " tensors"]
     """The mean square that `trend` would have if the gradients were independent."""
-    length_slope: Float[Array, " tensors"]
+    usual_slope: Float[Array, " tensors"]
     """The average size of the gradient's inner product with the weights, for each element."""
     pull: Float[Array, " tensors"]
     """A short average of that product over its usual size: positive if shorter weights would do better."""

@@ -64,8 +64,8 @@ def take_step(
     rate = jnp.where(is_good, state.rate, jnp.where(reverts, -state.rate / kept, 0))
     product = jnp.where(state.count > 0, state.beta1_product, 0)
     per_tensor = pool.split_as_leaves(jnp.stack([state.gain, rate, state.restraint, state.weight_decay]))
-    leaves = zip(momenta, whitened.leaves, weights, per_tensor, strict=True)
-    steps = [_step(*leaf, product) for leaf in leaves]
+    leaves = zip(momenta, whitened.leaves, gradients, weights, per_tensor, strict=True)
+    steps = [_step(*leaf, product, is_good) for leaf in leaves]
     return steps, state._replace(mu=momenta, whitened=whitened.leaves, roots=factors.roots)
 
 
@@ -97,12 +97,15 @@ def _momentum(stored: Array, whitened: Array, gain: Array, beta: Array) -> Array
 
 
 @jax.jit
-def _step(momentum: Array, whitened: Array, weights: Array, per_tensor: Array, product: Array) -> Array:
+def _step(
+    momentum: Array, whitened: Array, gradient: Array, weights: Array, per_tensor: Array, product: Array, is_good: Array
+) -> Array:
     gain, rate, restraint, weight_decay = per_tensor
     momentum, averaged = widen(momentum), jnp.asarray(_AVERAGED, gain.dtype)
     direction = nesterov_mean(momentum, gain * widen(whitened), averaged, product.astype(gain.dtype))
-    # The rule's own decay spares an element that is frozen.
-    return -rate * (direction + jnp.where(whitened != 0, restraint + weight_decay, weight_decay) * weights)
+    # The rule's own decay spares an element without a gradient. To undo a step, only its whitened gradient is left.
+    is_live = jnp.where(is_good, gradient != 0, whitened != 0)
+    return -rate * (direction + jnp.where(is_live, restraint + weight_decay, weight_decay) * weights)
 
 
 def _after_failure(old: AutoState) -> tuple[AutoState, Array]:

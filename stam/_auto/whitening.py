@@ -16,7 +16,7 @@ from stam._arrays.leaves import with_gradients
 from stam._arrays.stacking import Axes, stacked_axes_per_leaf
 from stam._auto.batch import Batch
 from stam._auto.batches import Batches
-from stam._auto.blocks import Handover, first_roots, line_powers, whiten_leaf
+from stam._auto.blocks import Handover, first_roots, line_squares, whiten_leaf
 from stam._auto.matrices import Roots
 from stam._auto.pool import Pool
 from stam._rules.momentum import moving_average, warm_decay
@@ -132,7 +132,7 @@ def whiten(
     decay = jax.lax.stop_gradient(warm_decay(b2, observed.astype(pool.dtype)))
 
     def measure(batch: Batch, matrices: Array) -> tuple[Array, ...]:
-        return *line_powers(matrices, batch.sides), pool.sample(batch, matrices)
+        return *line_squares(matrices, batch.sides), pool.sample(batch, matrices)
 
     rows, columns, means, samples = zip(*pool.in_turn(measure, jax.lax.stop_gradient(gradients)), strict=True)
     lines = pool.join_lines(list(zip(rows, columns, strict=True))) / pool.line_lengths

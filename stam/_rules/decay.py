@@ -50,7 +50,7 @@ def fitted_decay(evenness: Numbers, length: Numbers) -> Numbers:
     return (1 - evenness) ** 8 / length
 
 
-def total_decay(length: Numbers, holding: Numbers, fitted: Numbers, is_matrix: Flags, rate: Numbers) -> Numbers:
+def total_decay(pulled: Numbers, holding: Numbers, fitted: Numbers, is_matrix: Flags, rate: Numbers) -> Numbers:
     """Their sum for a matrix, and 0.3 of the first two for a vector, up to LARGEST_CHANGE/rate either way."""
-    total = jnp.where(is_matrix, length + holding + fitted, _VECTOR_SHARE * (length + holding))
+    total = jnp.where(is_matrix, pulled + holding + fitted, _VECTOR_SHARE * (pulled + holding))
     return total / jnp.maximum(jnp.abs(total) * rate / LARGEST_CHANGE, 1)

@@ -10,7 +10,6 @@ _USUAL_START = 2.0  # over √fan
 _NEAR_ZERO = 0.05  # of the size at the start
 _ANONYMOUS = 100  # elements; fewer may well have been set by hand
 _DEVIATIONS = 5
-_FEWEST_DRAWS, _CENTRED, _SMALLEST_DRAW = 4, 0.7, 0.01
 
 
 def fan(longer: Numbers, shorter: Numbers, active: Numbers) -> Numbers:
@@ -18,23 +17,14 @@ def fan(longer: Numbers, shorter: Numbers, active: Numbers) -> Numbers:
     return longer**active * shorter ** (1 - active)
 
 
-def has_own_unit(size: Numbers, mean: Numbers, elements: Numbers, is_matrix: Flags, is_trained: Flags) -> Flags:
-    """True of a vector or a scalar, unless it is zero or looks like a small random draw, as many biases are.
-
-    Such a draw has four or more numbers about zero, of between 1% and 100% of the usual start.
-    """
-    share = size * jnp.sqrt(elements) / _USUAL_START
-    is_drawn = (elements >= _FEWEST_DRAWS) & (jnp.abs(mean) < _CENTRED * size) & (share > _SMALLEST_DRAW) & (share < 1)
-    return ~is_matrix & (size > 0) & (is_trained | ~is_drawn)
-
-
 def scale_and_least_size(
     size: Numbers, fan: Numbers, has_own_unit: Flags, is_thin_and_trained: Flags
 ) -> tuple[Numbers, Numbers]:
     """A tensor's unit of length, and the least size that its steps are limited by.
 
-    One with no unit of its own gets at least 2/√fan. A trained matrix of a few rows gets at most that, since it is
-    usually added to everything. The others approach zero only by degrees, since it is often the edge of their domain.
+    A matrix, or anything that starts at zero, gets at least 2/√fan. A trained matrix of a few rows gets at most
+    that, since it is usually added to everything. Other vectors and scalars come in units of their own. They approach
+    zero only by degrees, since it is often the edge of their domain.
     """
     usual = _USUAL_START / jnp.sqrt(fan)
     common = jnp.where(is_thin_and_trained & (size > 0), jnp.minimum(size, usual), jnp.maximum(size, usual))

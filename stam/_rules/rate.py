@@ -120,7 +120,7 @@ def lift_drive(promise: Numbers, log_rate: Numbers) -> Numbers:
     `promise` is the decrease that a tensor's step promises. Its gradients also cancel when it is the others that
     jitter, so settling alone would freeze a tensor that does no harm.
     """
-    shortfall = -jnp.log(jnp.where(promise > 0, quotient(promise, promise.mean()), 1))
+    shortfall = -jnp.log(jnp.where(promise > 0, quotient(promise, promise.mean(where=promise > 0)), 1))
     return jnp.clip(jnp.minimum(shortfall, -log_rate), 0, _STRONGEST_LIFT)
 
 

@@ -182,7 +182,29 @@ def test_an_element_that_is_frozen_in_the_middle_of_a_run_comes_to_rest():
     assert moved[keep == 0].max() < 1e-6 < moved[keep == 1].min()
 
 
-def test_a_matrix_without_a_gradient_does_not_make_a_vector_decay_as_a_bias():
+@pytest.mark.parametrize("target", [0.0, 5.0])
+def test_a_frozen_row_keeps_its_length_while_the_others_change_theirs(target):
+    start = jr.normal(jr.key(1), (16, 8)) / 3
+
+    def loss(weights, key, step):
+        error = weights - jnp.where(step < 33, start, target) + 0.1 * jr.normal(key, start.shape)
+        return jnp.sum(error.at[1].multiply(step < 33) ** 2)
+
+    weights, _ = train(loss, start, 300)
+    assert jnp.linalg.norm(weights[1]) == pytest.approx(float(jnp.linalg.norm(start[1])), rel=0.3)
+
+
+def test_a_few_small_numbers_about_zero_keep_their_own_unit():
+    grid, truth = jnp.linspace(-0.05, 0.05, 400)[:, None], jnp.array([-0.03, -0.01, 0.01, 0.03])
+
+    def lines(centres):
+        return jnp.exp(-0.5 * ((grid - centres) / 0.002) ** 2).sum(1)
+
+    found, _ = train(lambda centres, *_: jnp.mean((lines(centres) - lines(truth)) ** 2), truth + 0.0015, 500)
+    assert found == pytest.approx(truth, abs=1e-5)
+
+
+def test_a_matrix_without_a_gradient_does_not_make_a_vector_decay():
     def loss(params, key, _):
         return jnp.mean((params[0] - 100 - jr.t(key, 2, (4,))) ** 2)
 

@@ -88,26 +88,6 @@ def test_priors():
     gives([math.log(0.24), 0, 0], prior.first_log_rate, [True, True, False], [24.0, 300.0, 24.0])
 
 
-@pytest.mark.parametrize(
-    ("change", "expected"),
-    [
-        ({}, False),
-        ({"size": 0.011}, False),
-        ({"size": 0.009}, True),
-        ({"size": 1.1}, True),
-        ({"mean": -0.36}, True),
-        ({"mean": 0.34}, False),
-        ({"elements": 3.0}, True),
-        ({"is_trained": True}, True),
-        ({"is_trained": True, "size": 0.0}, False),
-        ({"is_matrix": True, "size": 1.1}, False),
-    ],
-)
-def test_a_vector_has_its_own_unit_unless_it_looks_drawn(change, expected):
-    drawn = {"size": 0.5, "mean": 0.0, "elements": 4.0, "is_matrix": False, "is_trained": False}
-    gives(expected, prior.has_own_unit, *(drawn | change).values())
-
-
 @pytest.mark.parametrize(("largest", "expected"), [(4.4, False), (4.5, True)])
 def test_weights_look_trained_past_five_deviations(largest, expected):
     # With 8 rows and 32 columns, the bar is (1/8 + 1/32)·(1 + 5/16) = 0.205. These two give 0.203 and 0.206.
@@ -151,7 +131,7 @@ def test_the_rate():
     gives([-0.15, 0], lambda *arrays: rate.search_drive(*arrays, False), [-0.3, -0.3], [0.65, 0.2])
     gives(-0.3 * 0.56, lambda *arrays: rate.search_drive(*arrays, True), -0.3, 0.65)
     gives([0, 3 - 2], rate.settle_drive, [1.0, 81.0], [0.0, 3 * math.log(7)])
-    promises, log_rates = [1.0, 1.0, 1.0, 0.01, 0.0, 20.99], [-5.0, -0.5, 2.0, -9.0, -9.0, -9.0]
+    promises, log_rates = [1.0, 1.0, 1.0, 0.01, 0.0, 16.99], [-5.0, -0.5, 2.0, -9.0, -9.0, -9.0]
     gives([math.log(4), 0.5, 0, 3, 0, 0], rate.lift_drive, promises, log_rates)
     drives = [3.0, -50.0, 50.0, 50.0], [-0.7, 0.0, 0.0, 0.0]
     gives([1.2, -25, 9, 4], rate.next_log_rate, 4 * [1.0], *drives, 4 * [0.3], [20.0, 20.0, 20.0, 4.0])
