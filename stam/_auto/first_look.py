@@ -87,7 +87,7 @@ def _patches(batch: Batch, weights: list[Array], shape: tuple[int, ...]) -> Arra
 @jax.jit(static_argnums=3)
 def _cut(matrices: Array, corners: ArrayLike, sides: ArrayLike, shape: tuple[int, ...]) -> Array:
     def one(matrix: Array, corner: Array, own: Array) -> Array:
-        rows, columns = jnp.ogrid[: shape[0], : shape[1]]
+        rows, columns = jnp.ix_(*(jnp.arange(side, dtype=own.dtype) for side in shape))
         is_inside = (rows < own[0]) & (columns < own[1])
         rows, columns = corner[0] + jnp.minimum(rows, own[0] - 1), corner[1] + jnp.minimum(columns, own[1] - 1)
         return jnp.where(is_inside, xla.gather(matrix, rows, columns), 0)

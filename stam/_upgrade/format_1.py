@@ -119,7 +119,9 @@ def _gradient_sizes(leaves: Sequence[PyTree], like: AutoState) -> dict[str, PyTr
     # Axes of one length cannot be told apart here. A wrong guess only misplaces some of these first estimates.
     lines = np.resize(pool.on_lines(power), like.line_power.shape)
     cautious = jnp.full_like(power, _CAUTION)
-    return {"power": power, "line_power": lines, "magnitude": jnp.sqrt(power), "whitened_power": cautious}
+    # The slope is that of a gradient along weights of size 1. Most are smaller, so lengths too move slowly at first.
+    sizes = dict.fromkeys(("magnitude", "usual_slope"), jnp.sqrt(power))
+    return {"power": power, "line_power": lines, "whitened_power": cautious} | sizes
 
 
 def _axes(shape: tuple[int, ...], stack: tuple[int, ...]) -> Axes:

@@ -55,7 +55,7 @@ def test_a_group_trains_and_the_rest_is_left_alone(make, wrap):
 @every_optimizer
 def test_multi_steps_makes_one_step_of_each_accumulation(make):
     params, _ = train(optax.MultiSteps(make(), 2), parameters(), steps=2 * STEPS)
-    assert_close(params, plain_run(make)[0])
+    assert_close(params, plain_run(make)[0], atol=1e-4)  # whitening magnifies the rounding of another program
 
 
 @every_optimizer

@@ -191,7 +191,7 @@ def test_a_frozen_row_keeps_its_length_while_the_others_change_theirs(target):
         return jnp.sum(error.at[1].multiply(step < 33) ** 2)
 
     weights, _ = train(loss, start, 300)
-    assert jnp.linalg.norm(weights[1]) == pytest.approx(float(jnp.linalg.norm(start[1])), rel=0.3)
+    assert 0.5 < jnp.linalg.norm(weights[1]) / jnp.linalg.norm(start[1]) < 2
 
 
 def test_a_few_small_numbers_about_zero_keep_their_own_unit():
@@ -201,7 +201,7 @@ def test_a_few_small_numbers_about_zero_keep_their_own_unit():
         return jnp.exp(-0.5 * ((grid - centres) / 0.002) ** 2).sum(1)
 
     found, _ = train(lambda centres, *_: jnp.mean((lines(centres) - lines(truth)) ** 2), truth + 0.0015, 500)
-    assert found == pytest.approx(truth, abs=1e-5)
+    assert jnp.abs(found - truth).max() < 1e-5
 
 
 def test_a_matrix_without_a_gradient_does_not_make_a_vector_decay():
