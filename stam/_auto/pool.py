@@ -75,9 +75,8 @@ class Pool(Leaves):
     @property
     def line_lengths(self) -> Array:
         """How many elements each line has."""
-        counts = [layout.tensors * side for layout in self.layouts for side in layout.sides]
         lengths = [side for layout in self.layouts for side in reversed(layout.sides)]
-        return jnp.asarray(np.repeat(lengths, counts), self.dtype)
+        return jnp.asarray(np.repeat(lengths, np.diff(self._line_starts)), self.dtype)
 
     def on_lines(self, values: Array) -> Array:
         """Each tensor's value at each of its lines."""
