@@ -8,8 +8,12 @@ direction ν·mₜ/(1 − Bₜ) + (1 − ν)·gₜ for any ν in [0, 1]. It neve
 that gradient. Hence under a constant gradient `stam_auto` steps as it would with no momentum, even if `b1` is changed
 as it runs.
 
-Nesterov's term. `stam_auto` has ν = 0.5. When a gradient that has long been −g becomes g, the momentum is
-(1 − 2β)·g, so the direction is ν·(1 − 2β)·g + (1 − ν)·g = (1 − 2νβ)·g. Without the term it would be (1 − 2β)·g.
+Nesterov's term. While gradients agree, `stam_auto` has ν = 0.5. When a gradient that has long been −g becomes g, the
+momentum is (1 − 2β)·g, so the direction is ν·(1 − 2β)·g + (1 − ν)·g = (1 − 2νβ)·g. Without the term it would be
+(1 − 2β)·g.
+
+Swings. If the gradient changes its sign at every step, the momentum is g·(1 − β)/(1 + β), and the direction is that
+times ν, plus (1 − ν)·g. Such gradients oppose the recent ones, so ν rises to almost 1, and only the first term is left.
 """
 
 import jax
@@ -61,15 +65,20 @@ def test_the_optimizer_keeps_its_beta_and_steps_as_if_without_momentum(gradient,
 
 @given(st.floats(0, 0.75, width=32, allow_subnormal=False))
 def test_the_optimizer_answers_a_change_of_sign_with_nesterovs_term(beta):
-    np.testing.assert_allclose(step_after_a_change_of_sign(jnp.float32(beta)), 1 - 2 * 0.5 * beta, atol=1e-3)
+    np.testing.assert_allclose(last_step(jnp.ones(50).at[-1].set(-1), beta), 1 - 2 * 0.5 * beta, atol=1e-3)
+
+
+@given(st.floats(0, 0.75, width=32, allow_subnormal=False))
+def test_only_the_momentum_answers_a_gradient_that_swings(beta):
+    np.testing.assert_allclose(last_step(jnp.ones(100).at[1::2].set(-1), beta), (1 - beta) / (1 + beta), atol=2e-3)
 
 
 @jax.jit
-def step_after_a_change_of_sign(beta):
-    """As a share of the ceiling, which binds."""
-    optimizer, params = stam.stam_auto(1e-5, b1=beta, light=True, rule=stam.AutoRule(length_gain=0.0)), jnp.ones(3)
-    gradients = jnp.ones((50, 3)).at[-1].set(-1)
-    steps = jax.lax.scan(
-        lambda state, own: optimizer.update(own, state, params)[::-1], optimizer.init(params), gradients
+def last_step(signs, beta):
+    """As a share of its rate."""
+    rule = stam.AutoRule(length_gain=0.0)
+    optimizer, params = stam.stam_auto(1e-5, b1=beta, light=True, rule=rule), jnp.ones(3)
+    state, steps = jax.lax.scan(
+        lambda state, sign: optimizer.update(sign * params, state, params)[::-1], optimizer.init(params), signs
     )
-    return steps[1][-1] / 1e-5
+    return steps[-1] / state.rate

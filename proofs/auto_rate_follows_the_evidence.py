@@ -68,7 +68,9 @@ def beside_a_louder_tensor(gradients, lift_gain):
 @given(seeds)
 def test_only_the_tensor_that_promises_less_is_lifted(seed):
     gradients = np.diff(noise(seed, STEPS + 1), axis=0)
-    (quiet, loud), (_, unlifted) = (beside_a_louder_tensor(gradients, gain) for gain in (0.3, 0.0))
+    (quiet, loud), (_, unlifted) = (
+        beside_a_louder_tensor(gradients, gain) for gain in (stam.AutoRule().lift_gain, 0.0)
+    )
     assert loud + 1 < quiet < 0 and abs(loud - unlifted) < 0.5
 
 

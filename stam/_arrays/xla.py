@@ -35,9 +35,16 @@ def sums(terms: tuple[Callable[..., Array], ...], axes: tuple[int, ...], *operan
     return [jnp.sum(term(*(reversed(own) if place % 2 else own)), axes) for place, (term, own) in pairs]
 
 
+@jax.jit
 def row_and_column_squares(matrices: Array) -> tuple[Array, Array]:
-    """The sums of squares along both sides. The two signs keep the sums from sharing the squares."""
-    return (matrices * matrices.conj()).real.sum(-1), -(-matrices * matrices.conj()).real.sum(-2)
+    """The sums of squares along both sides, the second negative. That keeps the sums from sharing the squares."""
+    return (matrices * matrices.conj()).real.sum(-1), (-matrices * matrices.conj()).real.sum(-2)
+
+
+@jax.jit
+def once(array: Array) -> Array:
+    """A finite `array`, worked out in one kernel. But for the division, each kernel that reads it would repeat that."""
+    return array / (1 + 0 * array)
 
 
 def parts(vector: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
@@ -60,7 +67,7 @@ def _part(vector: Array, places: Array, zero: Array, shape: tuple[int, ...]) -> 
     return jax.lax.dynamic_slice_in_dim(vector, start, math.prod(shape), axis=-1).reshape(vector.shape[:-1] + shape)
 
 
-def take(array: Array, places: np.ndarray) -> Array:
+def take(array: Array, places: Array | np.ndarray) -> Array:
     """`array[places]`, without the checks of each index."""
     return array.at[places.astype(np.int32)].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
@@ -71,6 +78,7 @@ def gather(array: Array, rows: ArrayLike, columns: ArrayLike) -> Array:
     return array.at[..., rows, columns].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
+@jax.jit(static_argnums=1)
 def stack_padded(arrays: Sequence[Array], shape: tuple[int, ...], token: Float[Array, ""]) -> Array:
     """Each array's last axes padded with zeros to `shape`, and all the other axes joined into one, after a token.
 
@@ -91,15 +99,16 @@ def stack_padded(arrays: Sequence[Array], shape: tuple[int, ...], token: Float[A
     return jnp.where(is_inside, gathered, 0)
 
 
-def stored(parts: list[Array], differ: Bool[Array, ""], others: list[Array]) -> list[Array]:
-    """`parts`, which equal `others` unless they `differ`. XLA would keep the whole that they are cut from instead."""
-    return [jnp.where(differ, part, other) for part, other in zip(parts, others, strict=True)]
+@jax.jit
+def stored_over(part: Array, old: Array) -> Array:
+    """`part`, in the place of a finite `old`. XLA would keep the whole that it is cut from instead."""
+    return part + 0 * old
 
 
 def token_of(results: Sequence[Array]) -> Float[Array, ""]:
     """A zero that exists only once these results do, even if they are not finite."""
     total = sum((jnp.sum(result).real.astype(jnp.float32) for result in results), jnp.zeros((), jnp.float32))
-    return 0 * jnp.where(jnp.isfinite(total), total, 0)
+    return once(0 * jnp.where(jnp.isfinite(total), total, 0))
 
 
 def after(token: Float[Array, ""], tree: PyTree) -> PyTree:
@@ -110,7 +119,7 @@ def after(token: Float[Array, ""], tree: PyTree) -> PyTree:
 def only_if(wanted: Bool[Array, ""], function: Callable[[Array], Array], value: Array) -> Array:
     """`function(value)` or `value`, by a loop that runs once or not at all. Under `vmap`, a `cond` would always run."""
 
-    def once(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+    def run(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         return jnp.zeros_like(wanted), function(carry[1])
 
-    return jax.lax.while_loop(lambda carry: carry[0], once, (wanted, value))[1]
+    return jax.lax.while_loop(lambda carry: carry[0], run, (wanted, value))[1]

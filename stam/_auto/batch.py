@@ -2,10 +2,11 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
@@ -15,7 +16,8 @@ from stam._auto.matrices import Layout, Roots
 # Stacking copies a leaf. A middling one is worth that only beside its products, and where few kernels serve twice.
 _SMALL, _MANY_SHAPES = 2**12, 32
 _USUAL_BATCH, _FEWEST_BATCHES = 2**19, 7  # a batch may be larger if it is still a small share of the tree
-_WASTE, _FREE, _FREE_SHARE = 1.5, 2**10, 1 / 64  # a batch may hold this multiple of its leaves, plus some for free
+# The padding that it is worth to compile one batch fewer: a share of the tree in each round, or so many elements.
+_WORTH, _FREE = (1 / 256, 1 / 64, 1 / 16), 2**10
 
 
 class Batch(NamedTuple):
@@ -28,8 +30,8 @@ class Batch(NamedTuple):
     blocks: tuple[int, ...]
     """The length of a block on each side, or 1 for a side that has none."""
     dtype: np.dtype
-    needed: int
-    """The elements that the leaves would take apart, in whole blocks."""
+    size: int
+    """The elements that are worked on, in whole blocks."""
 
     @property
     def is_lone(self) -> bool:
@@ -70,11 +72,12 @@ class Batch(NamedTuple):
         )
         return left, right
 
-    def unpack_roots(self, packed: Roots, like: list[Roots]) -> list[Roots]:
+    def unpack_roots(self, packed: Roots, like: list[Roots], room: Mapping[int, int]) -> list[Roots]:
+        """`room` has, for each length, the most blocks that a side of any batch has."""
         if self.is_lone:
             return [packed]
         left, right = (
-            own if stack is None else _unstacked(stack, list(map(np.shape, jax.tree.leaves(own))))
+            own if stack is None else _unstacked_roots(stack, list(map(np.shape, own)), room[stack.shape[-1]])
             for stack, own in zip(packed, zip(*like, strict=True), strict=True)
         )
         return list(zip(left, right, strict=True))
@@ -82,27 +85,38 @@ class Batch(NamedTuple):
 
 def alone(position: int, layout: Layout, roots: Roots, dtype: np.dtype) -> Batch:
     blocks = tuple(1 if own is None else own.shape[-1] for own in roots)
-    needed = layout.tensors * math.prod(map(_in_whole_blocks, layout.sides, blocks))
-    return Batch((position,), (layout,), layout, blocks, dtype, needed)
+    size = layout.tensors * math.prod(map(_in_whole_blocks, layout.sides, blocks))
+    return Batch((position,), (layout,), layout, blocks, dtype, size)
 
 
 def batched(leaves: Sequence[Batch]) -> list[Batch]:
-    """From the largest leaf down, each joins the first batch that it suits."""
-    total = sum(leaf.needed for leaf in leaves)
-    largest, free = max(_USUAL_BATCH, total // _FEWEST_BATCHES), max(_FREE, int(_FREE_SHARE * total))
+    """Leaves that are much alike are joined first, and then batches that are less so."""
+    total = sum(leaf.size for leaf in leaves)
+    largest = max(_USUAL_BATCH, total // _FEWEST_BATCHES)
     limit = largest // 2 if len({leaf.layout.shape for leaf in leaves}) > _MANY_SHAPES else _SMALL
     large, batches = [], []
-    for leaf in sorted(leaves, key=lambda leaf: -leaf.needed):
-        if leaf.needed > (limit if max(leaf.blocks) > 1 else _SMALL):
-            large.append(leaf)
-            continue
-        suited = ((at, joined) for at, batch in enumerate(batches) if (joined := _joined(batch, leaf, largest, free)))
-        at, joined = next(suited, (len(batches), leaf))
-        batches[at : at + 1] = [joined]
+    for leaf in leaves:
+        (large if leaf.size > (limit if max(leaf.blocks) > 1 else _SMALL) else batches).append(leaf)
+    for share in _WORTH:
+        batches = _joined_where_cheap(batches, largest, max(_FREE, int(share * total)))
     return sorted(large + batches, key=lambda batch: batch.positions)
 
 
-def _joined(first: Batch, second: Batch, largest: int, free: int) -> Batch | None:
+def _joined_where_cheap(parts: list[Batch], largest: int, most_padding: int) -> list[Batch]:
+    """From the largest part down, each joins the batch with which it needs the least padding."""
+    batches: list[Batch] = []
+    for part in sorted(parts, key=lambda part: -part.size):
+        offers = (
+            (joined.size - batch.size - part.size, at, joined)
+            for at, batch in enumerate(batches)
+            if (joined := _joined(batch, part)) and joined.size <= min(largest, batch.size + part.size + most_padding)
+        )
+        _, at, joined = min(offers, default=(0, len(batches), part))
+        batches[at : at + 1] = [joined]
+    return batches
+
+
+def _joined(first: Batch, second: Batch) -> Batch | None:
     blocks = tuple(map(max, first.blocks, second.blocks))
     # Padding may lengthen a side's only block, but it must not move the cuts between blocks.
     keeps_blocks = all(
@@ -110,24 +124,35 @@ def _joined(first: Batch, second: Batch, largest: int, free: int) -> Batch | Non
         for batch in (first, second)
         for side, own, common in zip(batch.layout.sides, batch.blocks, blocks, strict=True)
     )
-    sides = map(_in_whole_blocks, map(max, first.layout.sides, second.layout.sides), blocks)
-    layout, needed = Layout((first.layout.tensors + second.layout.tensors, *sides), (0,)), first.needed + second.needed
-    fits = math.prod(layout.shape) <= min(largest, _WASTE * needed + free)
-    if not (keeps_blocks and fits and first.dtype == second.dtype):
+    if not keeps_blocks or first.dtype != second.dtype:
         return None
-    return Batch(
-        first.positions + second.positions, first.members + second.members, layout, blocks, first.dtype, needed
-    )
+    sides = map(_in_whole_blocks, map(max, first.layout.sides, second.layout.sides), blocks)
+    layout = Layout((first.layout.tensors + second.layout.tensors, *sides), (0,))
+    positions, members = first.positions + second.positions, first.members + second.members
+    return Batch(positions, members, layout, blocks, first.dtype, math.prod(layout.shape))
 
 
 def _in_whole_blocks(side: int, length: int) -> int:
     return math.ceil(side / length) * length
 
 
+def _unstacked_roots(stack: Array, shapes: Sequence[tuple[int, ...]], room: int) -> list[Array]:
+    """They are cut from an array of one shape in all batches, so that roots of one shape share a kernel."""
+    tensors, count, length, _ = stack.shape
+    blocks = xla.once(jnp.pad(stack.reshape(-1, length, length), [(0, room - tensors * count), (0, 0), (0, 0)]))
+    ends = np.cumsum([math.prod(shape[:-3]) for shape in shapes])
+    places = np.split(np.arange(tensors * count, dtype=np.int32).reshape(tensors, count), ends[:-1])
+    return [_blocks_at(blocks, own[:, : shape[-3]], shape) for own, shape in zip(places, shapes, strict=True)]
+
+
+@jax.jit(static_argnums=2)
+def _blocks_at(blocks: Array, places: Array | np.ndarray, shape: tuple[int, ...]) -> Array:
+    return xla.take(blocks, places)[..., : shape[-1], : shape[-1]].reshape(shape)
+
+
 def _unstacked(stack: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
-    rank = stack.ndim - 1
-    ends = list(itertools.accumulate(math.prod(shape[:-rank]) for shape in shapes))
+    ends = list(itertools.accumulate(math.prod(shape[:-2]) for shape in shapes))
     return [
-        jax.lax.slice(stack, (start, *[0] * rank), (end, *shape[-rank:])).reshape(shape)
+        jax.lax.slice(stack, (start, 0, 0), (end, *shape[-2:])).reshape(shape)
         for start, end, shape in zip([0, *ends], ends, shapes, strict=False)
     ]

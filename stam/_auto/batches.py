@@ -38,7 +38,7 @@ class Batches(Pool):
                 work(batch, *(batch.layout.to_matrices(batch.pack(batch.own(own), token)) for own in leaves))
             )
             if not batch.is_lone:
-                token = xla.token_of([part.ravel()[0] for part in jax.tree.leaves(results[-1])])
+                token = xla.token_of([jax.tree.leaves(results[-1])[-1].ravel()[0]])
         return results
 
     def by_leaf(self, parts: Sequence[Sequence[Result]]) -> list[Result]:
@@ -79,6 +79,17 @@ class Batches(Pool):
         places = batch.each(lambda layout: _sampled_places(layout, self.sample_size)).astype(np.int32)
         gather = xla.gather if batch.is_lone else jax.vmap(xla.gather)
         return gather(matrices, places[..., 0, :], places[..., 1, :]).reshape(-1, self.sample_size)
+
+    @functools.cached_property
+    def room(self) -> dict[int, int]:
+        """For each length, the most blocks that a side of any batch of several leaves has."""
+        counts = [
+            (length, batch.layout.tensors * side // length)
+            for batch in self.batches
+            for side, length in zip(batch.layout.sides, batch.blocks, strict=True)
+            if not batch.is_lone
+        ]
+        return dict(sorted(counts))
 
     @functools.cached_property
     def _tensors(self) -> np.ndarray:

@@ -10,7 +10,6 @@ import optax
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
-from stam._arrays import xla
 from stam._arrays.dtypes import widen
 from stam._auto.matrices import Layout, Roots
 from stam._rules.whitening import limited, next_root, product
@@ -23,14 +22,6 @@ def first_roots(layout: Layout, longest: int, dtype: np.dtype) -> Roots:
 
     (rows, columns), (of_rows, of_columns) = layout.sides, layout.blocks(longest)
     return identities(rows, of_rows), identities(columns, of_columns)
-
-
-@jax.jit
-def line_squares(gradient: Array, sides: ArrayLike) -> tuple[Array, Array, Array]:
-    """The sum of squares of each row and of each column, and each matrix's mean square. `sides` leave out padding."""
-    rows, columns = xla.row_and_column_squares(gradient)
-    height, width = _split(sides, rows, 1)
-    return rows, columns, (rows / (width * height)).sum(-1)
 
 
 class Handover(NamedTuple):

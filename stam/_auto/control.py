@@ -43,7 +43,7 @@ def control(
     ceiling: ArrayLike,
     rule: AutoRule,
 ) -> AutoState:
-    """The state with its new `rate` and `restraint`. It already holds this step's whitening."""
+    """The state with its new `rate`, `restraint` and `momentum_share`. It already holds this step's whitening."""
     weights = jax.lax.stop_gradient(weights)
     sampled_weights = pool.join_samples(pool.in_turn(pool.sample, weights))
     size = jnp.sqrt(_mean_square(sampled_weights))
@@ -52,18 +52,21 @@ def control(
 
     prior = rules.prior_rate(rule.reach * state.reach_share, state.fan, state.scale, size, clock.horizon)
     highest = rules.highest_rate(rule.largest_step, state.fan, jnp.maximum(size, state.least_size), clock.horizon)
-    settle = rule.settle_gain * rules.settle_drive(evidence.persistence, state.log_rate)
+    search = rules.search_drive(evidence.agreement, evidence.clarity, clock.window, clock.total_steps is None)
+    settle = rule.settle_gain * rules.settle_drive(evidence.persistence, state.log_rate, state.reach_share < 1)
     lift = rule.lift_gain * rules.lift_drive(evidence.promise, state.log_rate)
     warm_up = clock.warm_up(state.fan)
     log_rate = rules.next_log_rate(
         state.log_rate,
-        rule.search_gain * rules.search_drive(evidence.agreement, evidence.clarity, clock.total_steps is None),
+        rule.search_gain * search,
         (settle + lift) / clock.window,
         rules.trust_in_a_rise(warm_up * clock.cool_down, evidence.evenness),
         jnp.log(highest / prior),
     )
     rate = jnp.minimum(prior * jnp.exp(log_rate) * warm_up, ceiling) * clock.cool_down
-    new = state._replace(log_rate=log_rate, rate=rate)
+    new = state._replace(
+        log_rate=log_rate, rate=rate, momentum_share=rules.momentum_share(rule.averaging_gain, state.swing)
+    )
     return new._replace(restraint=_restraint(pool, new, size, evidence.evenness, clock, rule))
 
 
@@ -83,25 +86,26 @@ def _restraint(pool: Pool, state: AutoState, size: Array, evenness: Array, clock
 def _observe(
     state: AutoState, whitened: Whitened, sampled_weights: Array, window: Array
 ) -> tuple[_Evidence, AutoState]:
-    gradient, observed = whitened.gain[:, None] * whitened.sample, state.observed.astype(window.dtype)
-    power, recent_square = _mean_square(gradient), _mean_square(state.recent)
+    observed = state.observed.astype(window.dtype)
     # With the decay, so that weights which it holds still do not seem to be going anywhere.
     decayed = jax.lax.stop_gradient(state.restraint + state.weight_decay)[:, None] * sampled_weights
+    gradient = whitened.gain[:, None] * whitened.sample + jnp.where(whitened.gradient_sample != 0, decayed, 0)
+    power, recent_square = _mean_square(gradient), _mean_square(state.recent)
+    agreement = quotient((gradient * state.recent.conj()).real.mean(-1), jnp.sqrt(power * recent_square))
     along_weights = (whitened.gradient_sample * sampled_weights.conj()).real.mean(-1)
     usual_slope = moving_average(state.usual_slope, jnp.abs(along_weights), warm_decay(B2, observed))
     new = state._replace(
         magnitude=moving_average(state.magnitude, jnp.sqrt(whitened.mean_square), warm_decay(B2, observed)),
         recent=moving_average(state.recent, gradient, RECENT_DECAY),
         recent_power=moving_average(state.recent_power, power, RECENT_DECAY),
-        trend=moving_average(
-            state.trend, gradient + jnp.where(whitened.gradient_sample != 0, decayed, 0), 1 - 1 / window
-        ),
+        swing=rules.next_swing(state.swing, agreement),
+        trend=moving_average(state.trend, gradient, 1 - 1 / window),
         trend_noise=(1 - 1 / window) ** 2 * state.trend_noise + power / window**2,
         usual_slope=usual_slope,
         pull=decay.next_pull(state.pull, along_weights, usual_slope),
     )
     evidence = _Evidence(
-        agreement=quotient((gradient * state.recent.conj()).real.mean(-1), jnp.sqrt(power * recent_square)),
+        agreement=agreement,
         clarity=rules.clarity(recent_square, state.recent_power, observed),
         persistence=jnp.where(new.trend_noise > 0, quotient(_mean_square(new.trend), new.trend_noise), 1),
         evenness=rules.evenness(new.magnitude, state.power),

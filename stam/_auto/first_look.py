@@ -61,12 +61,13 @@ def inspect_weights(pool: Batches, weights: list[Array], wanted: Bool[Array, ""]
     nothing = jnp.zeros(pool.count, bool) & wanted
 
     def look(trained: Array) -> Array:
+        tensors, looks = [], []
         for shape, batches in by_shape.items():
             patches = [pool.everywhere(_patches(batch, weights, shape)) for batch in batches]
-            tensors = np.concatenate([pool.tensors_of(at) for batch in batches for at in batch.positions])
-            each = (jnp.concatenate(patches, dtype=pool.sample_dtype), *jnp.asarray(sides[tensors].T))
-            trained = trained.at[tensors].set(jax.lax.map(lambda own: prior.looks_trained(*own), each))
-        return trained
+            tensors.append(np.concatenate([pool.tensors_of(at) for batch in batches for at in batch.positions]))
+            each = (jnp.concatenate(patches, dtype=pool.sample_dtype), *jnp.asarray(sides[tensors[-1]].T))
+            looks.append(jax.lax.map(lambda own: prior.looks_trained(*own), each))
+        return trained.at[np.concatenate(tensors)].set(jnp.concatenate(looks))
 
     return xla.only_if(wanted, look, nothing) if by_shape else nothing
 

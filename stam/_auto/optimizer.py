@@ -124,8 +124,8 @@ def _refuse_a_length(learning_rate: object, total_steps: ArrayLike | None) -> No
 def _checked_rule(rule: object) -> AutoRule:
     if not isinstance(rule, AutoRule):
         raise TypeError(f"rule must be a stam.AutoRule, got {rule!r}.")
-    may_be_zero = ("settle_gain", "search_gain", "hold", "fitted_decay", "length_gain", "lift_gain")
-    checks = {name: arguments.non_negative if name in may_be_zero else arguments.positive for name in rule._fields}
+    never_zero = ("reach", "trained_reach", "largest_step", "surprise")
+    checks = {name: arguments.positive if name in never_zero else arguments.non_negative for name in rule._fields}
     return AutoRule._make(check(f"rule.{name}", getattr(rule, name)) for name, check in checks.items())
 
 

@@ -83,7 +83,16 @@ class Pool(Leaves):
         owners = [np.repeat(self.tensors_of(at), side) for at, own in enumerate(self.layouts) for side in own.sides]
         return xla.take(values, np.concatenate(owners))
 
+    def over_lines(self, values: Array) -> Array:
+        """Each tensor's mean of a value for each line, from its shorter side."""
+        lines = [self.lines_of(at, int(np.argmin(own.sides))) for at, own in enumerate(self.layouts)]
+        most, counts = max(own.shape[1] for own in lines), self.each(lambda layout: min(layout.sides))[:, None]
+        starts, padded = np.concatenate([own[:, 0] for own in lines]).astype(np.uint32), jnp.pad(values, (0, most))
+        windows = jax.vmap(lambda start: jax.lax.dynamic_slice_in_dim(padded, start, most))(starts)
+        return (windows / counts).sum(-1, where=jnp.arange(most, dtype=self.dtype)[None] < counts)
+
 
 def real_parts(values: Array, shapes: Sequence[tuple[int, ...]], dtypes: Sequence[np.dtype]) -> list[Array]:
     """Each in the precision of its dtype."""
-    return [part.astype(jnp.finfo(dtype).dtype) for part, dtype in zip(xla.parts(values, shapes), dtypes, strict=True)]
+    parts = xla.parts(xla.once(values), shapes)
+    return [part.astype(jnp.finfo(dtype).dtype) for part, dtype in zip(parts, dtypes, strict=True)]

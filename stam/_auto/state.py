@@ -40,9 +40,11 @@ class AutoState(NamedTuple):
     magnitude: Float[Array, " tensors"]
     """The average of each gradient's root mean square."""
     recent: Inexact[Array, "tensors sample"]
-    """A short average of a sample of each whitened gradient."""
+    """A short average of a sample of each whitened gradient, plus its decay."""
     recent_power: Float[Array, " tensors"]
     """The same average of that sample's mean square."""
+    swing: Float[Array, " tensors"]
+    """An average of how far each such sample opposed `recent`."""
     trend: Inexact[Array, "tensors sample"]
     """A long average of that sample."""
     trend_noise: Float[Array, " tensors"]
@@ -67,6 +69,8 @@ class AutoState(NamedTuple):
     """The product of every β₁ so far."""
     gain: Float[Array, " tensors"]
     """What brought `whitened` to a mean square of about 1."""
+    momentum_share: Float[Array, " tensors"]
+    """The momentum's share of the direction in the latest step."""
     rate: Float[Array, " tensors"]
     """The rate of the latest step that was taken."""
     restraint: Float[Array, " tensors"]

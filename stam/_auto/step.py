@@ -8,6 +8,7 @@ import optax
 from jax.typing import ArrayLike
 from jaxtyping import Array, PyTree
 
+from stam._arrays import xla
 from stam._arrays.arithmetic import square_ceiling
 from stam._arrays.dtypes import widen
 from stam._auto.batches import Batches
@@ -22,7 +23,6 @@ from stam._rules.rate import AutoRule, Clock
 from stam._shared.loss import count_skipped
 from stam._shared.momentum import fold_in
 
-_AVERAGED = 0.5  # the momentum's share of the direction; the latest gradient has the rest
 _LOSS_DECAY = 0.9
 _RETREAT = 1.0  # how far the logarithm of each rate falls when a step is taken back
 
@@ -48,7 +48,10 @@ def take_step(
     failed, reverts = _after_failure(old)
 
     # A skipped step leaves the momentum as it is, and `whiten` has kept the latest gradient.
-    gains, beta = pool.split_as_leaves(jnp.where(is_good, new.gain, old.gain)), jnp.where(is_good, new.beta1, 1)
+    gains, beta = (
+        pool.split_as_leaves(jnp.where(is_good, new.gain, old.gain)),
+        xla.once(jnp.where(is_good, new.beta1, 1)),
+    )
     momenta = [_momentum(*leaf, beta) for leaf in zip(old.mu, whitened.leaves, gains, strict=True)]
     if loss is not None:
         slopes = _slopes(
@@ -63,9 +66,12 @@ def take_step(
     kept = jnp.maximum(1 - state.rate * (state.restraint + state.weight_decay), 1 - LARGEST_CHANGE)
     rate = jnp.where(is_good, state.rate, jnp.where(reverts, -state.rate / kept, 0))
     product = jnp.where(state.count > 0, state.beta1_product, 0)
-    per_tensor = pool.split_as_leaves(jnp.stack([state.gain, rate, state.restraint, state.weight_decay]))
-    leaves = zip(momenta, whitened.leaves, gradients, weights, per_tensor, strict=True)
-    steps = [_step(*leaf, product, is_good) for leaf in leaves]
+    shares = *_direction_factors(state, product), state.restraint + state.weight_decay, state.weight_decay
+    factors_by_leaf = pool.split_as_leaves(-rate[None] * jnp.stack(shares))
+    good = xla.once(is_good.astype(pool.dtype))
+    steps = [
+        _step(*leaf, good) for leaf in zip(momenta, whitened.leaves, gradients, weights, factors_by_leaf, strict=True)
+    ]
     return steps, state._replace(mu=momenta, whitened=whitened.leaves, roots=factors.roots)
 
 
@@ -96,16 +102,21 @@ def _momentum(stored: Array, whitened: Array, gain: Array, beta: Array) -> Array
     return fold_in(stored, gain * widen(whitened), beta.astype(gain.dtype))[1]
 
 
+def _direction_factors(state: AutoState, product: Array) -> tuple[Array, Array]:
+    """The direction is this multiple of the momentum, plus this one of the whitened gradient before its gain."""
+    share, zero = state.momentum_share, jnp.zeros_like(state.gain)
+    product = jnp.broadcast_to(product, zero.shape)
+    return nesterov_mean(zero + 1, zero, share, product), nesterov_mean(zero, state.gain, share, product)
+
+
 @jax.jit
-def _step(
-    momentum: Array, whitened: Array, gradient: Array, weights: Array, per_tensor: Array, product: Array, is_good: Array
-) -> Array:
-    gain, rate, restraint, weight_decay = per_tensor
-    momentum, averaged = widen(momentum), jnp.asarray(_AVERAGED, gain.dtype)
-    direction = nesterov_mean(momentum, gain * widen(whitened), averaged, product.astype(gain.dtype))
+def _step(momentum: Array, whitened: Array, gradient: Array, weights: Array, factors: Array, good: Array) -> Array:
+    of_momentum, of_whitened, of_live, of_still = jnp.unstack(factors)
     # The rule's own decay spares an element without a gradient. To undo a step, only its whitened gradient is left.
-    is_live = jnp.where(is_good, gradient != 0, whitened != 0)
-    return -rate * (direction + jnp.where(is_live, restraint + weight_decay, weight_decay) * weights)
+    is_live = (jnp.abs(gradient) * good > 0) | (jnp.abs(widen(whitened)) * (1 - good) > 0)
+    return (
+        of_momentum * widen(momentum) + of_whitened * widen(whitened) + jnp.where(is_live, of_live, of_still) * weights
+    )
 
 
 def _after_failure(old: AutoState) -> tuple[AutoState, Array]:
@@ -124,11 +135,9 @@ def _after_failure(old: AutoState) -> tuple[AutoState, Array]:
 
 
 def _slopes(along_momentum: Array, along_gradient: Array, state: AutoState) -> Array:
-    """⟨gradient, direction⟩ for each tensor. The direction is linear, so its two parts' inner products are enough."""
-    averaged = jnp.asarray(_AVERAGED, state.gain.dtype)
-    return jax.lax.stop_gradient(
-        nesterov_mean(along_momentum, state.gain * along_gradient, averaged, state.beta1_product)
-    )
+    """⟨gradient, direction⟩ for each tensor, from its two parts' inner products."""
+    of_momentum, of_whitened = _direction_factors(state, state.beta1_product)
+    return jax.lax.stop_gradient(of_momentum * along_momentum + of_whitened * along_gradient)
 
 
 def _truncated(state: AutoState, slopes: Array, loss: Array, surprise: ArrayLike) -> AutoState:

@@ -16,16 +16,16 @@ from stam._arrays.leaves import with_gradients
 from stam._arrays.stacking import Axes, stacked_axes_per_leaf
 from stam._auto.batch import Batch
 from stam._auto.batches import Batches
-from stam._auto.blocks import Handover, first_roots, line_squares, whiten_leaf
+from stam._auto.blocks import Handover, first_roots, whiten_leaf
 from stam._auto.matrices import Roots
 from stam._auto.pool import Pool
 from stam._rules.momentum import moving_average, warm_decay
-from stam._rules.whitening import gain, line_factor, pace, spike_factor
+from stam._rules.whitening import gain, line_factor, next_whitened_power, pace, spike_factor
 
 FORMAT = 2
 B2, LONGEST_SIDE = 0.99, 64
 _WORTH_A_TURN = 4096
-_FORGETTING_PERIOD = 32  # steps within which an element that is frozen comes to rest
+_FORGETTING_PERIOD = 32  # a power of two: the steps within which an element that is frozen comes to rest
 
 
 class ScaleByWhiteningState(NamedTuple):
@@ -132,11 +132,11 @@ def whiten(
     decay = jax.lax.stop_gradient(warm_decay(b2, observed.astype(pool.dtype)))
 
     def measure(batch: Batch, matrices: Array) -> tuple[Array, ...]:
-        return *line_squares(matrices, batch.sides), pool.sample(batch, matrices)
+        return *xla.row_and_column_squares(matrices), pool.sample(batch, matrices)
 
-    rows, columns, means, samples = zip(*pool.in_turn(measure, jax.lax.stop_gradient(gradients)), strict=True)
-    lines = pool.join_lines(list(zip(rows, columns, strict=True))) / pool.line_lengths
-    mean_square = pool.join(means)
+    rows, columns, samples = zip(*pool.in_turn(measure, jax.lax.stop_gradient(gradients)), strict=True)
+    lines = jnp.abs(pool.join_lines(list(zip(rows, columns, strict=True)))) / pool.line_lengths
+    mean_square = pool.over_lines(lines)
     cut = spike_factor(mean_square, state.power)
     power = moving_average(state.power, cut * mean_square, decay)
     line_power = moving_average(state.line_power, pool.on_lines(cut) * lines, decay)
@@ -146,13 +146,13 @@ def whiten(
     active = jnp.where(mean_square > 0, (gradient_sample != 0).mean(-1, dtype=pool.dtype), 1)
     paces = pool.split(pace(observed.astype(pool.dtype), active))
     is_finite = jnp.isfinite(mean_square).all() & (True if loss is None else jnp.isfinite(loss))
-    handover = Handover(is_forgotten=observed % _FORGETTING_PERIOD == 0, is_replaced=is_finite)
+    handover = Handover(is_forgotten=observed & (_FORGETTING_PERIOD - 1) == 0, is_replaced=is_finite)
     leaves, roots, samples, squares, overlaps = zip(
         *_in_turn(pool, gradients, factors, state.roots, paces, latest, handover), strict=True
     )
 
     square = pool.join(squares) / pool.each(lambda layout: layout.size)
-    whitened_power = moving_average(state.whitened_power, square, decay)
+    whitened_power = next_whitened_power(state.whitened_power, square, observed.astype(pool.dtype))
     return (
         Whitened(
             leaves=pool.by_leaf(leaves),
@@ -193,8 +193,8 @@ def _in_turn(
         sample = pool.sample(batch, batch.layout.to_matrices(result))
         leaves = batch.unpack(result)
         if latest is not None and not batch.is_lone:
-            leaves = xla.stored(leaves, handover.is_replaced, batch.own(latest))
-        yield leaves, batch.unpack_roots(own, batch.own(roots)), sample, squares, overlaps
+            leaves = list(map(xla.stored_over, leaves, batch.own(latest)))
+        yield leaves, batch.unpack_roots(own, batch.own(roots), pool.room), sample, squares, overlaps
 
 
 @eqx.filter_jit

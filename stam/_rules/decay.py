@@ -16,7 +16,7 @@ STRONGEST_PULL = 4.0
 _PULL_DECAY = 0.9
 _HOLDING_DELAY = 60  # steps
 _SHRINKS_UP_TO, _GROWS_UP_TO = 4096, 400  # elements
-_VECTOR_SHARE = 0.3
+_VECTOR_SHARE = 0.25
 
 
 def next_pull(pull: Numbers, slope: Numbers, usual_slope: Numbers) -> Numbers:
@@ -51,6 +51,6 @@ def fitted_decay(evenness: Numbers, length: Numbers) -> Numbers:
 
 
 def total_decay(pulled: Numbers, holding: Numbers, fitted: Numbers, is_matrix: Flags, rate: Numbers) -> Numbers:
-    """Their sum for a matrix, and 0.3 of the first two for a vector, up to LARGEST_CHANGE/rate either way."""
+    """Their sum for a matrix, and a quarter of the first two for a vector, up to LARGEST_CHANGE/rate either way."""
     total = jnp.where(is_matrix, pulled + holding + fitted, _VECTOR_SHARE * (pulled + holding))
     return total / jnp.maximum(jnp.abs(total) * rate / LARGEST_CHANGE, 1)

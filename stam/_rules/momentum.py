@@ -86,6 +86,6 @@ def nesterov_mean(
 ) -> Inexact[Array, "*shape"]:
     """The direction of `stam_auto`: the corrected momentum, moved one more step towards the latest gradient.
 
-    With the momentum's own β this is Nesterov's. `stam_auto` takes a longer step, as quasi-hyperbolic momentum does.
+    With the momentum's own β this is Nesterov's. `stam_auto` uses another share, as quasi-hyperbolic momentum does.
     """
     return update_momentum(running_product_correction(momentum, product), gradient, beta)

@@ -7,7 +7,7 @@ from stam._arrays.arithmetic import quotient, squared_magnitude
 from stam._rules.rate import Flags, Numbers
 
 _USUAL_START = 2.0  # over √fan
-_NEAR_ZERO = 0.05  # of the size at the start
+_NEAR_ZERO = 0.02  # of the size at the start
 _ANONYMOUS = 100  # elements; fewer may well have been set by hand
 _DEVIATIONS = 5
 
@@ -54,7 +54,7 @@ def looks_trained(
     """
     is_tall = weights.shape[-2] > weights.shape[-1]
     gram = weights.conj().mT @ weights if is_tall else weights @ weights.conj().mT
-    total = jnp.trace(gram, axis1=-2, axis2=-1).real[..., None, None]
+    total = squared_magnitude(weights).sum((-2, -1), keepdims=True)
     concentration = squared_magnitude(quotient(gram, total)).sum((-2, -1))
     return concentration > (1 / rows + 1 / columns) * (1 + _DEVIATIONS / jnp.sqrt(rows * columns))
 

@@ -6,11 +6,13 @@ from whitened gradients, so the scale of the loss never enters.
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
 from stam._arrays.arithmetic import quotient
+from stam._rules.momentum import moving_average
 
 Numbers = Float[Array, "*tensors"]
 Flags = Bool[Array, "*tensors"]
@@ -19,37 +21,40 @@ Flags = Bool[Array, "*tensors"]
 class AutoRule(NamedTuple):
     """The constants of `stam_auto`'s rate and decay, for ablations. docs/stam-auto.md has the equations."""
 
-    reach: float = 2.9
+    reach: float = 2.6
     """The prior: how far noise alone would carry a tensor over the run, in units of its scale."""
-    trained_reach: float = 0.14
+    trained_reach: float = 0.12
     """The share of `reach` that weights get if they have been trained before."""
     settle_gain: float = 3.6
     """How far the logarithm of the rate follows the gradients' persistence within one window."""
-    search_gain: float = 0.8
+    search_gain: float = 0.5
     """How far one gradient that is free of noise changes the logarithm of the rate."""
-    largest_step: float = 0.2
+    largest_step: float = 0.15
     """The highest rate in a long run, as a share of a scalar's size. Wider tensors get less."""
-    hold: float = 0.45
+    hold: float = 0.7
     """The decay that cancels the growth of weights through noise."""
-    fitted_decay: float = 0.1
+    fitted_decay: float = 0.3
     """The decay of matrices once the data is fitted, as a share of their rate."""
     surprise: float = 3.0
     """Given the loss, a step may promise this multiple of the usual decrease, plus whatever the loss has risen by."""
     length_gain: float = 1.0
     """How fast a tensor's length follows the gradient along it, as a multiple of the rate of one element."""
-    lift_gain: float = 0.3
+    lift_gain: float = 0.25
     """How far a rate that has fallen behind the other tensors' is lifted within one window."""
+    averaging_gain: float = 8.0
+    """How far the momentum takes over the direction while the gradient swings to and fro."""
 
 
 RECENT_DECAY = 0.85
 LOWEST, HIGHEST = -25.0, 9.0
 """The bounds of log ρ."""
 _COOL_DOWN = 0.5
-_FIRST_HORIZON = 300
-_NOISE = 0.3  # a clarity that a single noisy number seldom exceeds
-_GREED = 0.06
-_FITTED = 0.4  # an evenness below which the data counts as fitted
+_FIRST_HORIZON, _FIRST_WARM_UP = 100, 300
+_NOISE, _SHORT_WINDOW = 0.3, 100  # a clarity that a single noisy number seldom exceeds within so many steps
+_GREED = 0.04
+_FITTED = 0.3  # an evenness below which the data counts as fitted
 _STRONGEST_LIFT = 3.0
+_SWING_DECAY = 0.95
 
 
 class Clock(NamedTuple):
@@ -67,7 +72,7 @@ class Clock(NamedTuple):
     def warm_up(self, fan: Numbers) -> Numbers:
         """A straight line from 0 to 1 over 1.5% of the run, or up to 10% for a wide tensor, which whitens later."""
         share = jnp.clip(fan / 4000, 0.015, 0.1)
-        return jnp.minimum(self.step / (share * (_FIRST_HORIZON if self.total_steps is None else self.horizon)), 1)
+        return jnp.minimum(self.step / (share * (_FIRST_WARM_UP if self.total_steps is None else self.horizon)), 1)
 
     @property
     def cool_down(self) -> Float[Array, ""]:
@@ -79,7 +84,7 @@ class Clock(NamedTuple):
     @property
     def window(self) -> Float[Array, ""]:
         """The steps that persistence is measured over. It stays under half of the past, to forget the first descent."""
-        return jnp.maximum(10, jnp.minimum(self.step / 2, self.horizon / 8))
+        return jnp.maximum(10, jnp.minimum(self.step / 2, self.horizon / 6))
 
 
 def prior_rate(reach: Numbers, fan: Numbers, scale: Numbers, size: Numbers, horizon: Float[Array, ""]) -> Numbers:
@@ -97,21 +102,26 @@ def clarity(recent_square: Numbers, recent_power: Numbers, step: Float[Array, ""
     return jnp.minimum(quotient(recent_square, recent_power * (1 - RECENT_DECAY ** (step - 1))), 1)
 
 
-def search_drive(agreement: Numbers, clarity: Numbers, is_stream: bool) -> Numbers:
+def search_drive(agreement: Numbers, clarity: Numbers, window: Float[Array, ""], is_stream: bool) -> Numbers:
     """Up while a clear signal goes on, and down when it turns back. `agreement` is the cosine with the recent mean.
 
-    A stream also heeds agreement within the noise, since it must keep up with its target and has no end to wait for.
+    A clarity counts from 1 − 0.7·¹²√min(100/window, 1). In a long window, noise has many chances to look clear, and a
+    few false alarms would outweigh the settling. A stream must keep up with its target at any age, so there it counts
+    from 0.3, and agreement within the noise counts a little too.
     """
-    return agreement * (jnp.maximum(clarity - _NOISE, 0) / (1 - _NOISE) + (_GREED if is_stream else 0))
+    room = (1 - _NOISE) * (1 if is_stream else jnp.minimum(_SHORT_WINDOW / window, 1) ** (1 / 12))
+    return agreement * (jnp.maximum(1 - (1 - clarity) / room, 0) + (_GREED if is_stream else 0))
 
 
-def settle_drive(persistence: Numbers, log_rate: Numbers) -> Numbers:
-    """⁴√persistence − √((1 + ∛ρ)/2).
+def settle_drive(persistence: Numbers, log_rate: Numbers, is_trained: Flags) -> Numbers:
+    """⁴√persistence − √((1 + ∛ρ)/2), with ρ² for ∛ρ if the weights are trained and ρ is above 1.
 
     Persistence is 1 for independent noise, more if the weights are going somewhere, and less if they only jitter
     about a minimum. So noise draws the rate to its prior, and a rate above the prior must keep earning its place.
+    That is harder for trained weights, which have more to lose: learning a small data set by heart persists too.
     """
-    return persistence**0.25 - jnp.sqrt((1 + jnp.exp(log_rate / 3)) / 2)
+    exponent = jnp.where(is_trained & (log_rate > 0), 2 * log_rate, log_rate / 3)
+    return persistence**0.25 - jnp.sqrt((1 + jnp.exp(exponent)) / 2)
 
 
 def lift_drive(promise: Numbers, log_rate: Numbers) -> Numbers:
@@ -128,6 +138,20 @@ def next_log_rate(log_rate: Numbers, search: Numbers, settle: Numbers, trust: Nu
     """Follow both drives, up to `highest`. A fall counts in full, and a rise by the share `trust`."""
     change = sum(jnp.minimum(drive, trust * drive) for drive in (search, settle))
     return jnp.minimum(jnp.clip(log_rate + change, LOWEST, HIGHEST), highest)
+
+
+def next_swing(swing: Numbers, agreement: Numbers) -> Numbers:
+    """An average of how far each gradient opposes the recent ones. Noise gives 0."""
+    return moving_average(swing, -agreement, _SWING_DECAY)
+
+
+def momentum_share(averaging_gain: float, swing: Numbers) -> Numbers:
+    """sigmoid(averaging_gain·max(swing, 0)). The latest gradient has the rest of the direction.
+
+    In a narrow valley, the latest gradient throws the weights from wall to wall, and the rate would have to fall. The
+    momentum averages that away, and keeps the way along the valley.
+    """
+    return jax.nn.sigmoid(averaging_gain * jnp.maximum(swing, 0))
 
 
 def trust_in_a_rise(schedule: Numbers, evenness: Numbers) -> Numbers:

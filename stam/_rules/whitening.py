@@ -9,19 +9,21 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Inexact
 
 from stam._arrays.arithmetic import quotient, squared_magnitude
+from stam._rules.momentum import moving_average, warm_decay
 
 SPIKE = 100.0
 """A gradient is cut to this many times its tensor's usual size."""
 LARGEST_ELEMENT = 30.0
 """An element of X is cut here. One that is alone in a quiet row and a quiet column would swamp the others."""
-LARGEST_POWER = 2.0
+LARGEST_POWER = 2.5
 """No W has a larger mean square."""
-DAMPING = 0.01
+DAMPING = 0.02
 """A direction without variance is amplified by at most 1/DAMPING."""
 _QUIETEST_LINE = 1e-8  # of its tensor's power; below it there is mostly rounding
 _QUIETEST_TENSOR = 0.05  # or the few rows of a large table that a batch touches would take all of its step
-_PACE, _EARLY_PACE, _CAUTION = 0.05, 0.5, 4.0
+_PACE, _EARLY_PACE, _CAUTION = 0.12, 0.25, 4.0
 _FORGETTING = 0.05
+_GAIN_DECAY, _LOUDEST = 0.97, 100.0
 
 
 def product(left: Inexact[Array, "*stack m k"], right: Inexact[Array, "*stack k n"]) -> Inexact[Array, "*stack m n"]:
@@ -69,6 +71,16 @@ def next_root(
     step = pace / (1 + _CAUTION * pace * size)
     moved = root - step * (product(damped, root) - root) - _FORGETTING * pace * (root - identity)
     return (moved + moved.conj().mT) / 2
+
+
+def next_whitened_power(
+    power: Float[Array, "*tensors"], sample: Float[Array, "*tensors"], count: Float[Array, ""]
+) -> Float[Array, "*tensors"]:
+    """A short average of the mean square of P·X·P′, which counts as at most 100.
+
+    When the gradient jumps, the roots catch up within a few steps. To remember those would freeze the tensor.
+    """
+    return moving_average(power, jnp.minimum(sample, _LOUDEST), warm_decay(_GAIN_DECAY, count))
 
 
 def gain(sample: Float[Array, "*tensors"], power: Float[Array, "*tensors"]) -> Float[Array, "*tensors"]:

@@ -58,7 +58,8 @@ def test_complex_parameters_take_the_real_path_rotated(make):
     # Only a rule that reads |g|², rather than g² or the real part, commutes with a rotation.
     phase = np.complex64(np.exp(1j))
     params, state = train(make(), jax.tree.map(lambda leaf: leaf.astype(phase.dtype) * phase, parameters()))
-    assert_close(jax.tree.map(lambda leaf: leaf / phase, params), plain_run(make)[0], atol=1e-4)
+    tolerance = 3e-4 if make.has_matrices else 1e-4  # whitening magnifies rounding
+    assert_close(jax.tree.map(lambda leaf: leaf / phase, params), plain_run(make)[0], atol=tolerance)
     assert is_finite(state)
 
 

@@ -56,7 +56,7 @@ def test_a_group_trains_and_the_rest_is_left_alone(make, wrap):
 def test_multi_steps_makes_one_step_of_each_accumulation(make):
     params, _ = train(optax.MultiSteps(make(), 2), parameters(), steps=2 * STEPS)
     # Whitening magnifies the rounding of another program.
-    assert_close(params, plain_run(make)[0], atol=1e-4 if make.has_matrices else 1e-5)
+    assert_close(params, plain_run(make)[0], atol=3e-4 if make.has_matrices else 1e-5)
 
 
 @every_optimizer

@@ -212,6 +212,34 @@ def test_a_matrix_without_a_gradient_does_not_make_a_vector_decay():
     assert jnp.allclose(beside, alone, rtol=1e-3)
 
 
+def test_steps_keep_their_size_after_the_gradient_has_faded_and_jumped():
+    sizes = jnp.concatenate([0.98 ** jnp.arange(600), jnp.ones(300)])
+    gradients, whitening = sizes[:, None, None] * jr.normal(jr.key(1), (900, 8, 8)), stam.scale_by_whitening()
+    steps = jax.lax.scan(lambda state, own: whitening.update(own, state)[::-1], whitening.init(gradients[0]), gradients)
+    assert jnp.mean(steps[1][700:] ** 2) > 0.3
+
+
+def test_a_stream_that_was_solved_follows_a_jump_of_its_target():
+    targets = 14 * jr.normal(jr.key(1), (6, 4, 4))
+
+    def loss(weights, key, step):
+        return jnp.mean((jr.normal(key, (4,)) @ (weights - targets[step // 1000])) ** 2)
+
+    losses = train(loss, jnp.zeros((4, 4)), 6000, lambda _: stam.stam_auto())[1].reshape(6, 1000)
+    assert losses[1:, 300:].mean() < 0.01 * losses[1:, :10].mean()
+
+
+def test_a_random_start_that_looks_trained_can_still_go_far():
+    ratings = 30 * jr.uniform(jr.key(1), (40, 3)) @ jr.uniform(jr.key(2), (3, 40))
+
+    def loss(factors, key, _):
+        rows = jr.randint(key, (8,), 0, 40)
+        return jnp.mean((factors[0][rows] @ factors[1].T - ratings[rows]) ** 2)
+
+    ours, theirs = (train(loss, list(jr.uniform(jr.key(3), (2, 40, 8))), 1000, make)[1] for make in (auto, adam(0.1)))
+    assert ours[-50:].mean() < max(theirs[-50:].mean(), 1e-4 * ratings.var())
+
+
 def test_one_batch_of_nan_is_survived():
     weights, _ = train(lambda w, _, step: jnp.sum((w * jnp.where(step == 50, jnp.nan, 1) - 1) ** 2), jnp.zeros(3), 300)
     assert weights == pytest.approx(1, abs=1e-3)

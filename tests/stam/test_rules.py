@@ -83,7 +83,7 @@ def test_priors():
     sizes = [0.1, 3.0, 0.1, 3.0, 0.0, 0.1, 3.0]
     own_unit, is_thin = 5 * [False] + 2 * [True], [False, False, True, True, True, False, True]
     scales = [0.4, 3, 0.1, 0.4, 0.4, 0.1, 3]
-    gives([scales, [*scales[:5], 0.005, 0.15]], prior.scale_and_least_size, sizes, 7 * [25.0], own_unit, is_thin)
+    gives([scales, [*scales[:5], 0.002, 0.06]], prior.scale_and_least_size, sizes, 7 * [25.0], own_unit, is_thin)
     gives([0.2, 0.2 / 3], lambda *arrays: prior.trained_share(0.2, *arrays), [8.0, 450.0], 50.0)
     gives([math.log(0.24), 0, 0], prior.first_log_rate, [True, True, False], [24.0, 300.0, 24.0])
 
@@ -109,9 +109,9 @@ def test_tensors_that_show_nothing_follow_the_vote():
     [
         (6, 1000, 1000, [0.4, 0.12, 0.06], 1, 10),
         (40, 1000, 1000, [1, 0.8, 0.4], 1, 20),
-        (751, 1000, 1000, [1, 1, 1], 0.5, 125),
-        (1500, 1000, 1000, [1, 1, 1], 1 / 500, 125),
-        (3, None, 330, [2 / 3, 0.2, 0.1], 1, 10),
+        (751, 1000, 1000, [1, 1, 1], 0.5, 1000 / 6),
+        (1500, 1000, 1000, [1, 1, 1], 1 / 500, 1000 / 6),
+        (3, None, 130, [2 / 3, 0.2, 0.1], 1, 10),
     ],
 )
 def test_the_clock(step, total, horizon, warm_up, cool_down, window):
@@ -121,21 +121,25 @@ def test_the_clock(step, total, horizon, warm_up, cool_down, window):
 
 
 def test_the_constants_of_the_rate_are_those_that_the_published_results_had():
-    assert rate.AutoRule() == (2.9, 0.14, 3.6, 0.8, 0.2, 0.45, 0.1, 3.0, 1.0, 0.3)
+    assert rate.AutoRule() == (2.6, 0.12, 3.6, 0.5, 0.15, 0.7, 0.3, 3.0, 1.0, 0.25, 8.0)
 
 
 def test_the_rate():
     gives([7 * 0.3 / 5 / 10, 7 * 0.9 / 5 / 10], rate.prior_rate, [7.0] * 2, [625.0] * 2, [0.3] * 2, [0.1, 2.7], 100.0)
     gives(0.7 * 7 / 3, lambda *arrays: rate.highest_rate(0.3, *arrays), 81.0, 7.0, 100.0)
     gives([0.3 / (3 * (1 - 0.85**3)), 1], rate.clarity, [0.3, 9.0], [3.0, 3.0], 4.0)
-    gives([-0.15, 0], lambda *arrays: rate.search_drive(*arrays, False), [-0.3, -0.3], [0.65, 0.2])
-    gives(-0.3 * 0.56, lambda *arrays: rate.search_drive(*arrays, True), -0.3, 0.65)
-    gives([0, 3 - 2], rate.settle_drive, [1.0, 81.0], [0.0, 3 * math.log(7)])
+    gives([-0.15, 0], lambda *arrays: rate.search_drive(*arrays, False), [-0.3, -0.3], [0.65, 0.2], 50.0)
+    gives([-0.06, 0], lambda *arrays: rate.search_drive(*arrays, False), [-0.3, -0.3], [0.72, 0.6], 100 * 2.0**12)
+    gives(-0.3 * 0.54, lambda *arrays: rate.search_drive(*arrays, True), -0.3, 0.65, 1e6)
+    log_rates, trained = [0.0, 3 * math.log(7), math.log(7) / 2, 3 * math.log(0.28)], [False, False, True, True]
+    gives([0, 3 - 2, 3 - 2, 3 - 0.8], rate.settle_drive, [1.0, 81.0, 81.0, 81.0], log_rates, trained)
+    gives(0.19 + 0.03, rate.next_swing, 0.2, -0.6)
+    gives([0.5, 0.9], lambda swing: rate.momentum_share(2.0, swing), [-0.4, math.log(3)])
     promises, log_rates = [1.0, 1.0, 1.0, 0.01, 0.0, 16.99], [-5.0, -0.5, 2.0, -9.0, -9.0, -9.0]
     gives([math.log(4), 0.5, 0, 3, 0, 0], rate.lift_drive, promises, log_rates)
     drives = [3.0, -50.0, 50.0, 50.0], [-0.7, 0.0, 0.0, 0.0]
     gives([1.2, -25, 9, 4], rate.next_log_rate, 4 * [1.0], *drives, 4 * [0.3], [20.0, 20.0, 20.0, 4.0])
-    gives([0.7 * 0.04, 0.7], rate.trust_in_a_rise, [0.7, 0.7], [0.08, 0.9])
+    gives([0.7 * 0.04, 0.7], rate.trust_in_a_rise, [0.7, 0.7], [0.06, 0.9])
     gives([0.6, 1, 1], rate.evenness, [3.0, 3.0, 0.0], [15.0, 0.5, 0.0])
     gives(0.6, rate.evenness, 0.3, 0.15)
 
@@ -153,7 +157,7 @@ def test_the_decay():
         gives(share * held, decay.holding_decay, [0.7] * 2, [0.4] * 2, [3.0] * 2, [9.0, 0.6], step)
     gives(0.9**8 / 7, decay.fitted_decay, 0.1, 7.0)
     parts = [1.0, 1.0, 1.0, -9.0], 4 * [2.0], 4 * [4.0]
-    gives([7, 0.9, 2, -2], decay.total_decay, *parts, [True, False, True, True], [0.01, 0.01, 0.25, 0.25])
+    gives([7, 0.75, 2, -2], decay.total_decay, *parts, [True, False, True, True], [0.01, 0.01, 0.25, 0.25])
 
 
 def test_the_whitening():
@@ -162,14 +166,15 @@ def test_the_whitening():
     gives([-30, 7, 30], whitening.limited, [-50.0, 7.0, 31.0])
     with jax.numpy_dtype_promotion("standard"):
         np.testing.assert_allclose(whitening.limited(jnp.array([30 + 40j, 3 + 4j])), [18 + 24j, 3 + 4j], rtol=1e-5)
-    gives([0.125, 0.125 * 0.027], whitening.pace, 3.0, [1.0, 0.3])
-    gives([0.05], whitening.pace, 30.0, [1.0])
-    gives([1 / 3, 0.05**-0.5, 0.2], whitening.gain, [3.0, 0.01, 50.0], [9.0, 0.01, 9.0])
+    gives([0.125, 0.125 * 0.027], whitening.pace, 1.0, [1.0, 0.3])
+    gives([0.12], whitening.pace, 30.0, [1.0])
+    gives([1 / 3, 0.05**-0.5, 0.2], whitening.gain, [3.0, 0.01, 62.5], [9.0, 0.01, 9.0])
+    gives([1.94 + 0.15, 1.94 + 3], whitening.next_whitened_power, [2.0, 2.0], [5.0, 1e6], 500.0)
 
 
 def test_one_move_of_a_root():
     root, covariance, pace = np.array([[3, 0.5], [0.5, 1]]), np.array([[5, -1], [-1, 0.3]]), 0.3
-    damped = covariance + 0.01 * root @ root
+    damped = covariance + 0.02 * root @ root
     change = (damped - np.eye(2)) @ root * pace / (1 + 4 * pace * np.linalg.norm(damped))
     expected = root - (change + change.T) / 2 - 0.05 * pace * (root - np.eye(2))
     gives(expected, whitening.next_root, *(own.tolist() for own in (root, root @ root, covariance)), [[pace]])

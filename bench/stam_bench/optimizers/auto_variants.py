@@ -96,6 +96,7 @@ ABLATIONS = {
     "stam_auto_no_decay": _without("holding or fitted decay", hold=0.0, fitted_decay=0.0),
     "stam_auto_no_length_step": _without("step for the length", length_gain=0.0),
     "stam_auto_no_lift": _without("lift", lift_gain=0.0),
+    "stam_auto_no_averaging": _without("averaging of swings", averaging_gain=0.0),
     "stam_auto_no_trained": _without("lower rate for trained weights", trained_reach=1.0),
     "stam_auto_no_model": _built("no loss", without_loss, f"{__name__}.without_loss({{steps}})"),
 }
