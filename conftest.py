@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 # The tests' programs are tiny and many, so compiling them well would take longer than running them badly.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # so that workers can share a GPU
 os.environ["KERAS_BACKEND"] = "jax"
 jax.config.update("jax_num_cpu_devices", 4)
 

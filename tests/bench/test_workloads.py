@@ -1,5 +1,7 @@
 """The workloads' rivals, search and report, on the quick GPT and on made-up curves."""
 
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,8 +11,9 @@ import pytest
 
 from stam_bench.analysis.workloads import workload_claims, workload_tables
 from stam_bench.experiments import race
+from stam_bench.experiments.experiment import Inputs
 from stam_bench.experiments.session import protocol
-from stam_bench.experiments.workloads import WORKLOADS
+from stam_bench.experiments.workloads import LARGE_GPT, WORKLOADS
 from stam_bench.optimizers.baselines import CONTESTANTS, muon_on_hidden_weights, skipping_bad_batches
 from stam_bench.optimizers.registry import OPTIMIZERS
 from stam_bench.runs import Outcome, Run, untuned
@@ -18,6 +21,7 @@ from stam_bench.storage import provenance
 from stam_bench.storage.results import load
 from stam_bench.storage.store import Store
 from stam_models import ResNet20, Transformer
+from stam_tasks.data import python_source
 
 
 @pytest.mark.parametrize(
@@ -133,3 +137,19 @@ def test_the_gpt_is_tuned_on_another_seed_and_shares_its_task_with_the_race(comm
 def test_missing_data_is_a_gap_that_says_what_to_put_where(command, tmp_path):
     message, _ = command("run", "workloads", "--data-dir", tmp_path, "--out", tmp_path / "out")
     assert "tinyshakespeare.txt" in message and str(tmp_path / "cifar10") in message
+
+
+def test_the_large_gpt_needs_no_download_and_is_judged_as_a_model_from_scratch(command, tmp_path):
+    status, printed = command("run", "gpt-100m", "--quick", "--optimizers", "adamw,stam_auto", "--out", tmp_path)
+    (claim,) = workload_claims(load(tmp_path / "gpt-100m"))
+    assert status == 0 and "A GPT of 100M weights" in printed and (tmp_path / "figures/gpt-100m.png").exists()
+    assert "at most 0.5 of its time" in claim[0]
+
+    model = jax.eval_shape(LARGE_GPT.variants["gpt-100m"](Inputs()).start, jnp.int32(0))
+    assert sum(leaf.size for leaf in jax.tree.leaves(model)) == pytest.approx(1e8, rel=0.02)
+
+
+def test_a_python_without_its_source_is_a_gap(command, tmp_path, monkeypatch):
+    monkeypatch.setattr(python_source, "sysconfig", SimpleNamespace(get_path=lambda name: tmp_path))
+    message, _ = command("run", "gpt-100m", "--out", tmp_path / "out")
+    assert f"{tmp_path} has 0" in message

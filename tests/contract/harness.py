@@ -6,8 +6,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pytest
 
 STEPS = 30
+
+
+def device_mesh(shape, names, axis_type=jax.sharding.AxisType.Auto):
+    """A CPU is split into four devices for the tests. With a single GPU, the test is skipped."""
+    if jax.device_count() < np.prod(shape):
+        pytest.skip(f"needs {np.prod(shape)} devices")
+    return jax.make_mesh(shape, names, (axis_type,) * len(shape))
 
 
 def noise(*shape, seed=0):

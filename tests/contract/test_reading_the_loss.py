@@ -7,11 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
 
 import stam
-from contract.harness import assert_close, assert_same_bits, gradient, loss, parameters
+from contract.harness import assert_close, assert_same_bits, device_mesh, gradient, loss, parameters
 
 MODELS = {
     "sps": stam.sps,
@@ -69,7 +68,7 @@ def test_a_value_that_is_missing_or_not_a_scalar(make):
 def test_a_value_that_differs_between_devices(make):
     optimizer, params = make(1.0), parameters()
 
-    @jax.shard_map(mesh=jax.make_mesh((2,), ("x",), (AxisType.Auto,)), in_specs=P("x"), out_specs=P())
+    @jax.shard_map(mesh=device_mesh((2,), ("x",)), in_specs=P("x"), out_specs=P())
     def update(values):
         return optimizer.update(params, optimizer.init(params), params, value=values[0], value_fn=loss)
 

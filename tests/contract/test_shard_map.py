@@ -6,7 +6,17 @@ import pytest
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from contract.harness import STEPS, assert_close, assert_same_path, gradient, loss, parameters, plain_run, train
+from contract.harness import (
+    STEPS,
+    assert_close,
+    assert_same_path,
+    device_mesh,
+    gradient,
+    loss,
+    parameters,
+    plain_run,
+    train,
+)
 from contract.registry import optimizers_with
 
 SPECS = {"b": P(), "w": P("x", "y")}
@@ -14,7 +24,7 @@ ROWS = {"b": None, "w": 0}
 
 
 def _mesh():
-    return jax.make_mesh((2, 2), ("x", "y"), axis_types=(AxisType.Explicit,) * 2)
+    return device_mesh((2, 2), ("x", "y"), AxisType.Explicit)
 
 
 def _train_shards(optimizer, specs=SPECS, check_vma=True):

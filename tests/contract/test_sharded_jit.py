@@ -9,7 +9,7 @@ import pytest
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from contract.harness import STEPS, assert_close, assert_same_path, parameters, plain_run, step, train
+from contract.harness import STEPS, assert_close, assert_same_path, device_mesh, parameters, plain_run, step, train
 from contract.registry import every_optimizer, optimizers_with
 
 SPECS = {"b": P(), "w": P("x", "y")}
@@ -17,7 +17,7 @@ either_axis_type = pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType
 
 
 def _shardings(axis_type):
-    mesh = jax.make_mesh((2, 2), ("x", "y"), axis_types=(axis_type, axis_type))
+    mesh = device_mesh((2, 2), ("x", "y"), axis_type)
     return mesh, {name: NamedSharding(mesh, spec) for name, spec in SPECS.items()}
 
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from contract.harness import assert_close, parameters, train
+from contract.harness import assert_close, device_mesh, parameters, train
 from jax.sharding import PartitionSpec as P
 
 import stam
@@ -132,7 +132,7 @@ def test_temporaries_are_at_most_the_proposed_step(optimizer, dtype, copies):
 
 
 def test_devices_with_a_state_each_are_separate_runs():
-    optimizer, mesh = stam.sps(2.0), jax.make_mesh((2,), ("x",), axis_types=(jax.sharding.AxisType.Auto,))
+    optimizer, mesh = stam.sps(2.0), device_mesh((2,), ("x",))
     grads, values = np.stack([GRADIENT, 2 * GRADIENT]), np.float32([5, 3])
     update = jax.vmap(lambda grads, state, value: optimizer.update(grads, state, value=value))
     arguments = grads, jax.vmap(optimizer.init)(grads), values

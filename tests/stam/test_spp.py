@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from contract.harness import assert_close, noise
+from contract.harness import assert_close, device_mesh, noise
 from jax.sharding import PartitionSpec as P
 
 import stam
@@ -123,7 +123,7 @@ def test_bad_arguments():
 
 
 def test_shards_that_jax_does_not_track_are_refused():
-    mesh = jax.make_mesh((2,), ("x",), axis_types=(jax.sharding.AxisType.Auto,))
+    mesh = device_mesh((2,), ("x",))
     mapped = jax.shard_map(
         lambda x: solve(stam.spp(1.0), jnp.sum, x)[0],
         mesh=mesh,

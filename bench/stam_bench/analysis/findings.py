@@ -21,6 +21,7 @@ from stam_bench.storage.results import RUNS_FILE, Results, load_all
 _JUDGES: dict[str, Callable[[Results], list[Claim]]] = {
     "population": population_claims,
     "workloads": workload_claims,
+    "gpt-100m": workload_claims,
     "arena": arena_claims,
     "race": lambda results: [race_claim(results)],
 }

@@ -10,7 +10,7 @@ from stam_bench.analysis.standings import scored_runs
 from stam_bench.analysis.table import Table
 from stam_bench.experiments import AGGREGATE, EXPERIMENTS, GROUPS, SCORED_PHASES
 from stam_bench.experiments.population import POPULATION, SIDE_BY_SIDE
-from stam_bench.experiments.workloads import WORKLOADS
+from stam_bench.experiments.workloads import LARGE_GPT, WORKLOADS
 from stam_bench.optimizers.registry import WITH_STABILITY_INDEX
 from stam_bench.storage.results import Results
 
@@ -23,9 +23,9 @@ _TABLES: dict[str, Callable[[Results], list[Table]]] = (
     | {"beta": streams.beta_tables, "drift": streams.drift_tables, "toy": stability.toy_tables}
     | {"arena": arena.arena_tables, "race": race.race_tables}
     | {SIDE_BY_SIDE: population.side_by_side_tables, POPULATION: population.population_tables}
-    | {WORKLOADS.name: workloads.workload_tables}
+    | dict.fromkeys((WORKLOADS.name, LARGE_GPT.name), workloads.workload_tables)
 )
-LEADING = (SIDE_BY_SIDE, POPULATION, WORKLOADS.name)
+LEADING = (SIDE_BY_SIDE, POPULATION, WORKLOADS.name, LARGE_GPT.name)
 """What people come for stands first."""
 
 

@@ -89,7 +89,7 @@ def workload_claims(results: Results) -> list[Claim]:
             continue
         auto, title = own["stam_auto"], MODELS[variant].title
         loss, time = (auto.mean(column) / own[ADAMW].mean(column) for column in ("final_loss", "seconds"))
-        if variant == "gpt":
+        if not MODELS[variant].is_pretrained:
             claims += [_sooner(title, auto, own, name, bar) for name, bar in ((ADAMW, 0.5), ("muon", 1)) if name in own]
         else:
             bar = 1 if variant == "lora" else 0.95

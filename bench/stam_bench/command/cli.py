@@ -138,7 +138,8 @@ def report(directory: Annotated[Path, typer.Argument(metavar="DIR")] = _DEFAULT_
 @app.command()
 def speed(
     trees: Annotated[
-        str | None, typer.Option(help="Some of transformer, convolutional, table, many-leaves; or unlike-leaves.")
+        str | None,
+        typer.Option(help="Some of transformer, convolutional, table, many-leaves; or unlike-leaves, random-leaves."),
     ] = None,
     parameters: Annotated[
         list[int] | None,
@@ -146,7 +147,7 @@ def speed(
             min=1000, max=_MAX_PARAMETERS, help="The size of each tree. May be repeated.", show_default="12000000"
         ),
     ] = None,
-    leaves: Annotated[int, typer.Option(min=1, max=10_000, help="How many the last two trees have.")] = 400,
+    leaves: Annotated[int, typer.Option(min=1, max=10_000, help="How many the last three trees have.")] = 400,
     interfaces: Annotated[str, typer.Option(help="Some of jit, scan, vmap, eager, sharded.")] = "jit",
     dtypes: Annotated[str, typer.Option(help="float32, bfloat16 or both.")] = "float32",
     optimizers: Annotated[

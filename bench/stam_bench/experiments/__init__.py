@@ -9,12 +9,12 @@ from stam_bench.experiments.paper import PHASES
 from stam_bench.experiments.population import FIRST_TASKS, population
 from stam_bench.experiments.poster import POSTER
 from stam_bench.experiments.race import RACE
-from stam_bench.experiments.workloads import WORKLOADS
+from stam_bench.experiments.workloads import LARGE_GPT, WORKLOADS
 
 AGGREGATE = "phase11"
 """The one phase that trains nothing of its own: it sums up whichever others are stored."""
 
-_OF_STAM_AUTO = (FIRST_TASKS, population(), WORKLOADS, ARENA, RACE)
+_OF_STAM_AUTO = (FIRST_TASKS, population(), WORKLOADS, LARGE_GPT, ARENA, RACE)
 EXPERIMENTS = {experiment.name: experiment for experiment in (*PHASES, BETA, DRIFT, *POSTER, *_OF_STAM_AUTO)}
 SCORED_PHASES = tuple(phase.name for phase in PHASES if phase.metric)
 GROUPS = {

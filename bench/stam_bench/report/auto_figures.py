@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from stam_bench.analysis.standings import FAILED, MATCHED, Standings, label
 from stam_bench.analysis.workloads import courses
 from stam_bench.experiments.population import POPULATION, SIDE_BY_SIDE
-from stam_bench.experiments.workloads import MODELS, WORKLOADS
+from stam_bench.experiments.workloads import LARGE_GPT, MODELS, WORKLOADS
 from stam_bench.optimizers.baselines import ADAMW
 from stam_bench.report.style import GUIDE, Drawing, looks_for, panels, shared_legend
 from stam_bench.storage.results import Results
@@ -21,7 +21,13 @@ _MOST_PANELS = 4
 
 
 def auto_figures(stored: Mapping[str, Results]) -> Iterator[Drawing]:
-    for name, draw in ((SIDE_BY_SIDE, _side_by_side), (POPULATION, _profile), (WORKLOADS.name, _workloads)):
+    drawers = {
+        SIDE_BY_SIDE: _side_by_side,
+        POPULATION: _profile,
+        WORKLOADS.name: _workloads,
+        LARGE_GPT.name: _workloads,
+    }
+    for name, draw in drawers.items():
         if name in stored and len(stored[name].runs):
             yield from draw(stored[name])
 
@@ -90,4 +96,4 @@ def _workloads(results: Results) -> Iterator[Drawing]:
     for axis in grid[:, 0]:
         axis.set_ylabel("held-out loss")
     shared_legend(figure)
-    yield Drawing(WORKLOADS.name, "Held-out loss against steps, and against seconds.", figure, (WORKLOADS.name,))
+    yield Drawing(results.name, "Held-out loss against steps, and against seconds.", figure, (results.name,))

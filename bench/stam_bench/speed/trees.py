@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+
 Shapes = list[tuple[int, ...]]
 USUAL = ("transformer", "convolutional", "table", "many-leaves")
 TABLE_RATIO = 8
@@ -41,6 +43,20 @@ def _unlike_leaves(leaves: int, size: int) -> Shapes:
     return [shape for pair in itertools.pairwise(sides) for shape in (pair, pair[1:])][:leaves]
 
 
+def _random_leaves(leaves: int, size: int) -> Shapes:
+    """Matrices, kernels and vectors, whose sides differ thirtyfold. Each size draws another tree."""
+    random = np.random.default_rng(size)
+    kinds = random.choice(["matrix", "kernel", "vector"], leaves, p=[0.45, 0.15, 0.4])
+    sides = 30 ** random.random((leaves, 2))
+    sides *= math.sqrt(size / sides.prod(1).sum() / 0.6)
+
+    def shape(kind: str, rows: int, columns: int) -> tuple[int, ...]:
+        kernel = 3, 3, math.ceil(rows / 3), math.ceil(columns / 3)
+        return {"matrix": (rows, columns), "kernel": kernel, "vector": (rows,)}[kind]
+
+    return [shape(kind, *map(math.ceil, own)) for kind, own in zip(kinds, sides, strict=True)]
+
+
 def trees(leaves: int) -> dict[str, Callable[[int], Shapes]]:
     return {
         "transformer": _transformer,
@@ -48,4 +64,5 @@ def trees(leaves: int) -> dict[str, Callable[[int], Shapes]]:
         "table": _table,
         "many-leaves": partial(_many_leaves, leaves),
         "unlike-leaves": partial(_unlike_leaves, leaves),
+        "random-leaves": partial(_random_leaves, leaves),
     }
