@@ -79,20 +79,22 @@ def gather(array: Array, rows: ArrayLike, columns: ArrayLike) -> Array:
 
 
 @jax.jit(static_argnums=1)
-def stack_padded(arrays: Sequence[Array], shape: tuple[int, ...], token: Float[Array, ""]) -> Array:
-    """Each array's last axes padded with zeros to `shape`, and all the other axes joined into one, after a token.
+def joined(arrays: Sequence[Array], spare: int, token: Float[Array, ""]) -> Array:
+    """One flat copy, made after a token, with `spare` elements at its end. To pad each array would compile for each."""
+    return jnp.concatenate([*(array.ravel() for array in arrays), jnp.full(spare, token, arrays[0].dtype)])
 
-    It gathers rows from one flat copy, because to pad each array would compile a kernel for each.
-    """
-    starts, widths, offset = [], [], 0
-    for array in arrays:
-        *own, width = array.shape[-len(shape) :]
-        rows = np.arange(offset, offset + array.size, width, dtype=np.int32).reshape(-1, *own)
+
+@jax.jit(static_argnums=(1, 2, 3))
+def stack_padded(flat: Array, shapes: tuple[tuple[int, ...], ...], shape: tuple[int, ...], offset: int = 0) -> Array:
+    """`joined` arrays of these `shapes`, with their last axes padded with zeros to `shape` and the others made one."""
+    starts, widths = [], []
+    for whole in shapes:
+        (*own, width), size = whole[-len(shape) :], math.prod(whole)
+        rows = np.arange(offset, offset + size, width, dtype=np.int32).reshape(-1, *own)
         padding = [(0, 0)] + [(0, full - length) for full, length in zip(shape, own, strict=False)]
         starts.append(np.pad(rows, padding)[..., None])
         widths.append(np.pad(np.full_like(rows, width), padding)[..., None])
-        offset += array.size
-    flat = jnp.concatenate([*(array.ravel() for array in arrays), jnp.full(shape[-1], token, arrays[0].dtype)])
+        offset += size
     numbers = jax.lax.GatherDimensionNumbers((len(shape),), (), (0,))
     gathered = jax.lax.gather(flat, np.concatenate(starts), numbers, shape[-1:], mode="promise_in_bounds")
     is_inside = jax.lax.broadcasted_iota(np.int32, gathered.shape, len(shape)) < np.concatenate(widths)

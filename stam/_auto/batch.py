@@ -55,20 +55,42 @@ class Batch(NamedTuple):
         """The members as one leaf of `layout`."""
         if self.is_lone:
             return leaves[0]
-        return xla.stack_padded(list(map(Layout.to_matrices, self.members, leaves)), self.layout.own, token)
+        shapes = tuple((*member.stack, *member.sides) for member in self.members)
+        return xla.stack_padded(self._joined(leaves, token), shapes, self.layout.own)
 
-    def unpack(self, packed: Array) -> list[Array]:
+    def matrices(self, leaves: Sequence[Array], token: Array) -> Array:
+        """The members' matrices, from a list of all the leaves."""
+        return self.layout.to_matrices(self.pack(self.own(leaves), token))
+
+    def elements(self, leaves: list[Array], rows: np.ndarray, columns: np.ndarray, token: Array) -> Array:
+        """Of each matrix, at places that `each` has given."""
+        if self.is_lone:
+            return xla.gather(self.layout.to_matrices(leaves[0]), rows, columns)
+        sizes, widths = self.each(lambda member: (member.size, member.sides[1])).T
+        row_starts = (np.cumsum(sizes) - sizes + widths * rows.T).T.astype(np.int32)
+        return xla.take(self._joined(leaves, token), jnp.add(row_starts, columns))
+
+    def _joined(self, leaves: list[Array], token: Array) -> Array:
+        return xla.joined(list(map(Layout.to_matrices, self.members, leaves)), self.layout.sides[1], token)
+
+    def unpack(self, packed: Array, replaced: list[Array] | None) -> list[Array]:
+        """The members, in the place of any that they replace. That is one kernel for a leaf, whatever it holds."""
         if self.is_lone:
             return [packed]
         parts = _unstacked(packed, [(*member.stack, *member.sides) for member in self.members])
-        return list(map(Layout.to_leaf, self.members, parts))
+        leaves = list(map(Layout.to_leaf, self.members, parts))
+        return leaves if replaced is None else list(map(xla.stored_over, leaves, replaced))
 
     def pack_roots(self, roots: list[Roots], token: Array) -> Roots:
         if self.is_lone:
             return roots[0]
+        lefts, rights = map(jax.tree.leaves, zip(*roots, strict=True))
+        if not lefts + rights:
+            return None, None
+        flat, offsets = xla.joined(lefts + rights, max(self.blocks), token), (0, sum(own.size for own in lefts))
         left, right = (
-            None if length == 1 else xla.stack_padded(jax.tree.leaves(own), (side // length, length, length), token)
-            for own, side, length in zip(zip(*roots, strict=True), self.layout.sides, self.blocks, strict=True)
+            xla.stack_padded(flat, tuple(map(np.shape, own)), (side // length, length, length), offset) if own else None
+            for own, side, length, offset in zip((lefts, rights), self.layout.sides, self.blocks, offsets, strict=True)
         )
         return left, right
 

@@ -30,15 +30,13 @@ class Batches(Pool):
         # To stack leaves that are split would pass them between devices.
         self.batches = leaves if self.is_spread else batched(leaves)
 
-    def in_turn(self, work: Callable[..., Result], *leaves: Sequence[Array]) -> list[Result]:
-        """`work(batch, *matrices)` for each batch. Each is packed after the one before, to save memory."""
+    def in_turn(self, work: Callable[[Batch, Array], Result]) -> list[Result]:
+        """`work(batch, token)` for each batch. The token holds it back until the one before is done, to save memory."""
         token, results = xla.token_of([]), []
         for batch in self.batches:
-            results.append(
-                work(batch, *(batch.layout.to_matrices(batch.pack(batch.own(own), token)) for own in leaves))
-            )
+            results.append(work(batch, token))
             if not batch.is_lone:
-                token = xla.token_of([jax.tree.leaves(results[-1])[-1].ravel()[0]])
+                token = xla.token_of([jax.tree.leaves(results[-1])[0].ravel()[0]])
         return results
 
     def by_leaf(self, parts: Sequence[Sequence[Result]]) -> list[Result]:
@@ -74,11 +72,10 @@ class Batches(Pool):
         parts = real_parts(_taken(self.everywhere(values), self._lines), shapes, dtypes)
         return list(zip(parts[::2], parts[1::2], strict=True))
 
-    def sample(self, batch: Batch, matrices: Array) -> Array:
-        """A row for each tensor, with the same elements of it every time. Small tensors repeat theirs."""
+    def sample(self, batch: Batch, leaves: list[Array], token: Array) -> Array:
+        """A row for each tensor of the members, with the same elements every time. Small tensors repeat theirs."""
         places = batch.each(lambda layout: _sampled_places(layout, self.sample_size)).astype(np.int32)
-        gather = xla.gather if batch.is_lone else jax.vmap(xla.gather)
-        return gather(matrices, places[..., 0, :], places[..., 1, :]).reshape(-1, self.sample_size)
+        return batch.elements(leaves, places[..., 0, :], places[..., 1, :], token).reshape(-1, self.sample_size)
 
     @functools.cached_property
     def room(self) -> dict[int, int]:

@@ -45,7 +45,9 @@ def control(
 ) -> AutoState:
     """The state with its new `rate`, `restraint` and `momentum_share`. It already holds this step's whitening."""
     weights = jax.lax.stop_gradient(weights)
-    sampled_weights = pool.join_samples(pool.in_turn(pool.sample, weights))
+    sampled_weights = pool.join_samples(
+        pool.in_turn(lambda batch, token: pool.sample(batch, batch.own(weights), token))
+    )
     size = jnp.sqrt(_mean_square(sampled_weights))
     state = _measured(pool, state, weights, size, whitened, clock, rule)
     evidence, state = _observe(state, whitened, sampled_weights, clock.window)

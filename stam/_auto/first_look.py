@@ -6,7 +6,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
 from stam._arrays import xla
@@ -80,17 +79,11 @@ def _patch_sides(layout: Layout) -> tuple[int, ...]:
 
 def _patches(batch: Batch, weights: list[Array], shape: tuple[int, ...]) -> Array:
     """Padded with zeros to `shape`."""
-    matrices = batch.layout.to_matrices(batch.pack(batch.own(weights), xla.token_of([])))
-    whole, own = batch.each(lambda member: member.sides), batch.each(_patch_sides)
-    return _cut(matrices, ((whole - own) // 2).astype(np.int32), own.astype(np.int32), shape)
-
-
-@jax.jit(static_argnums=3)
-def _cut(matrices: Array, corners: ArrayLike, sides: ArrayLike, shape: tuple[int, ...]) -> Array:
-    def one(matrix: Array, corner: Array, own: Array) -> Array:
-        rows, columns = jnp.ix_(*(jnp.arange(side, dtype=own.dtype) for side in shape))
-        is_inside = (rows < own[0]) & (columns < own[1])
-        rows, columns = corner[0] + jnp.minimum(rows, own[0] - 1), corner[1] + jnp.minimum(columns, own[1] - 1)
-        return jnp.where(is_inside, xla.gather(matrix, rows, columns), 0)
-
-    return jnp.vectorize(one, signature="(m,n),(2),(2)->(a,b)")(matrices, corners, sides).reshape(-1, *shape)
+    whole, own = (batch.each(fact)[..., None, None, :] for fact in (lambda member: member.sides, _patch_sides))
+    offsets = np.ix_(*map(np.arange, shape))
+    rows, columns = (
+        ((whole - own)[..., axis] // 2 + np.minimum(offsets[axis], own[..., axis] - 1)).astype(np.int32)
+        for axis in range(2)
+    )
+    patches = batch.elements(batch.own(weights), rows, columns, xla.token_of([]))
+    return jnp.where((offsets[0] < own[..., 0]) & (offsets[1] < own[..., 1]), patches, 0).reshape(-1, *shape)

@@ -1,5 +1,6 @@
 """How a leaf is seen as a stack of matrices, and how their sides are cut into blocks."""
 
+import functools
 import math
 
 import jax.numpy as jnp
@@ -29,13 +30,12 @@ class Layout(Stacking):
 
     @property
     def sides(self) -> tuple[int, int]:
-        own = self.own
-        if len(own) < 2:
-            return self.size, 1
-        # The window is at one end, beside the inputs, and the outputs are at the other.
-        window_is_first = _unlike_a_window(own[:-2]) <= _unlike_a_window(own[2:])
-        rows = self.size // own[-1] if window_is_first else own[0]
-        return rows, self.size // rows
+        return _sides(self)
+
+    @property
+    def per_tensor(self) -> tuple[int, ...]:
+        """The shape of a number for each tensor, ready to broadcast against the leaf."""
+        return tuple(size if axis in self.stacked else 1 for axis, size in enumerate(self.shape))
 
     def blocks(self, longest: int) -> tuple[int, int]:
         """The length of a block on each side, or 1 for a side that has none."""
@@ -47,6 +47,17 @@ class Layout(Stacking):
 
     def to_leaf(self, matrices: Array) -> Array:
         return jnp.moveaxis(matrices.reshape((*self.stack, *self.own)), range(len(self.stacked)), self.stacked)
+
+
+@functools.lru_cache(maxsize=4096)
+def _sides(layout: Layout) -> tuple[int, int]:
+    own, size = layout.own, layout.size
+    if len(own) < 2:
+        return size, 1
+    # The window is at one end, beside the inputs, and the outputs are at the other.
+    window_is_first = _unlike_a_window(own[:-2]) <= _unlike_a_window(own[2:])
+    rows = size // own[-1] if window_is_first else own[0]
+    return rows, size // rows
 
 
 def _unlike_a_window(sizes: tuple[int, ...]) -> tuple[bool, int]:

@@ -66,11 +66,7 @@ class Pool(Leaves):
 
     def split_as_leaves(self, values: Array) -> list[Array]:
         """Each leaf's part of a last axis with an entry for each tensor, ready to broadcast against the leaf."""
-        shapes = [
-            tuple(size if axis in layout.stacked else 1 for axis, size in enumerate(layout.shape))
-            for layout in self.layouts
-        ]
-        return real_parts(values, shapes, self.leaf_dtypes)
+        return real_parts(values, [layout.per_tensor for layout in self.layouts], self.leaf_dtypes)
 
     @property
     def line_lengths(self) -> Array:

@@ -11,17 +11,19 @@ from jaxtyping import Array, PyTree
 from stam._arrays import xla
 from stam._arrays.arithmetic import square_ceiling
 from stam._arrays.dtypes import widen
+from stam._auto.batch import Batch
 from stam._auto.batches import Batches
 from stam._auto.blocks import inner_products
 from stam._auto.control import control
+from stam._auto.matrices import Layout
 from stam._auto.state import AutoState
 from stam._auto.whitening import B2, ScaleByWhiteningState, Whitened, whiten
 from stam._rules.decay import LARGEST_CHANGE
 from stam._rules.loss_models import stability_index, step_scale
-from stam._rules.momentum import moving_average, nesterov_mean, warm_decay
+from stam._rules.momentum import moving_average, nesterov_mean, update_momentum, warm_decay
 from stam._rules.rate import AutoRule, Clock
 from stam._shared.loss import count_skipped
-from stam._shared.momentum import fold_in
+from stam._shared.momentum import stored_like
 
 _LOSS_DECAY = 0.9
 _RETREAT = 1.0  # how far the logarithm of each rate falls when a step is taken back
@@ -48,17 +50,10 @@ def take_step(
     failed, reverts = _after_failure(old)
 
     # A skipped step leaves the momentum as it is, and `whiten` has kept the latest gradient.
-    gains, beta = (
-        pool.split_as_leaves(jnp.where(is_good, new.gain, old.gain)),
-        xla.once(jnp.where(is_good, new.beta1, 1)),
-    )
-    momenta = [_momentum(*leaf, beta) for leaf in zip(old.mu, whitened.leaves, gains, strict=True)]
+    gains, beta = jnp.where(is_good, new.gain, old.gain), xla.once(jnp.where(is_good, new.beta1, 1))
+    momenta, overlaps = _averaged(pool, old.mu, whitened.leaves, gradients, gains, beta)
     if loss is not None:
-        slopes = _slopes(
-            pool.join(pool.in_turn(lambda _, *own: inner_products(*own), gradients, list(map(widen, momenta)))),
-            whitened.overlap,
-            new,
-        )
+        slopes = _slopes(overlaps, whitened.overlap, new)
         new = _truncated(new, slopes, loss, setting.rule.surprise)
     state = _chosen(is_good, new, failed)
 
@@ -97,9 +92,27 @@ def _advanced(pool: Batches, state: AutoState, weights: list[Array], whitened: W
     )
 
 
-@jax.jit
-def _momentum(stored: Array, whitened: Array, gain: Array, beta: Array) -> Array:
-    return fold_in(stored, gain * widen(whitened), beta.astype(gain.dtype))[1]
+def _averaged(
+    pool: Batches, stored: list[Array], whitened: list[Array], gradients: list[Array], gains: Array, beta: Array
+) -> tuple[list[Array], Array]:
+    """The next momenta, and their inner products with the gradients."""
+    wide, gain_of = list(map(widen, stored)), dict(zip(pool.batches, pool.split(gains), strict=True))
+
+    def average(batch: Batch, token: Array) -> tuple[Array, list[Array]]:
+        packed = (batch.pack(batch.own(leaves), token) for leaves in (wide, whitened, gradients))
+        momentum, overlap = _momentum(batch.layout, *packed, gain_of[batch], beta)
+        return overlap, batch.unpack(momentum, batch.own(wide))
+
+    overlaps, momenta = zip(*pool.in_turn(average), strict=True)
+    return list(map(stored_like, pool.by_leaf(momenta), stored)), pool.join(overlaps)
+
+
+@jax.jit(static_argnums=0)
+def _momentum(
+    layout: Layout, stored: Array, whitened: Array, gradient: Array, gain: Array, beta: Array
+) -> tuple[Array, Array]:
+    momentum = update_momentum(stored, gain.reshape(layout.per_tensor) * widen(whitened), beta.astype(gain.dtype))
+    return momentum, inner_products(layout.to_matrices(gradient), layout.to_matrices(momentum))
 
 
 def _direction_factors(state: AutoState, product: Array) -> tuple[Array, Array]:

@@ -131,10 +131,13 @@ def whiten(
     state, observed = jax.lax.stop_gradient(state), optax.safe_increment(state.observed)
     decay = jax.lax.stop_gradient(warm_decay(b2, observed.astype(pool.dtype)))
 
-    def measure(batch: Batch, matrices: Array) -> tuple[Array, ...]:
-        return *xla.row_and_column_squares(matrices), pool.sample(batch, matrices)
+    measured = jax.lax.stop_gradient(gradients)
 
-    rows, columns, samples = zip(*pool.in_turn(measure, jax.lax.stop_gradient(gradients)), strict=True)
+    def measure(batch: Batch, token: Array) -> tuple[Array, ...]:
+        squares = xla.row_and_column_squares(batch.matrices(measured, token))
+        return pool.sample(batch, batch.own(measured), token), *squares
+
+    samples, rows, columns = zip(*pool.in_turn(measure), strict=True)
     lines = jnp.abs(pool.join_lines(list(zip(rows, columns, strict=True)))) / pool.line_lengths
     mean_square = pool.over_lines(lines)
     cut = spike_factor(mean_square, state.power)
@@ -148,7 +151,7 @@ def whiten(
     is_finite = jnp.isfinite(mean_square).all() & (True if loss is None else jnp.isfinite(loss))
     handover = Handover(is_forgotten=observed & (_FORGETTING_PERIOD - 1) == 0, is_replaced=is_finite)
     leaves, roots, samples, squares, overlaps = zip(
-        *_in_turn(pool, gradients, factors, state.roots, paces, latest, handover), strict=True
+        *_whitened_batches(pool, gradients, factors, state.roots, paces, latest, handover), strict=True
     )
 
     square = pool.join(squares) / pool.each(lambda layout: layout.size)
@@ -168,7 +171,7 @@ def whiten(
     )
 
 
-def _in_turn(
+def _whitened_batches(
     pool: Batches,
     gradients: list[Array],
     factors: list[tuple[Array, Array]],
@@ -188,12 +191,11 @@ def _in_turn(
         result, own, squares, overlaps = whiten_leaf(
             batch.layout, gradient, batch.sides, of_rows, of_columns, own, own_pace, own_latest, handover
         )
+        leaves = batch.unpack(result, latest and batch.own(latest))
+        sample = pool.sample(batch, leaves, token)
         if waits:
-            token = xla.token_of([squares.ravel()[0], *jax.tree.leaves(own[1])])
-        sample = pool.sample(batch, batch.layout.to_matrices(result))
-        leaves = batch.unpack(result)
-        if latest is not None and not batch.is_lone:
-            leaves = list(map(xla.stored_over, leaves, batch.own(latest)))
+            last = [squares.ravel()[0], *jax.tree.leaves(own[1])] if batch.is_lone else [sample.ravel()[0]]
+            token = xla.token_of(last)
         yield leaves, batch.unpack_roots(own, batch.own(roots), pool.room), sample, squares, overlaps
 
 

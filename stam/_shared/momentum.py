@@ -27,9 +27,14 @@ def zero_momentum(params: PyTree, mu_dtype: DTypeLike | None) -> PyTree:
 
 def fold_in(stored: Array, gradient: Array, beta: Array) -> tuple[Array, Array]:
     """The new momentum in working precision, and the same in the dtype that it is stored in."""
-    if jnp.iscomplexobj(gradient) and not jnp.iscomplexobj(stored):
-        raise ValueError("A complex gradient needs a complex mu_dtype: a real one drops its imaginary part.")
     momentum = update_momentum(widen(stored), gradient, beta)
+    return momentum, stored_like(momentum, stored)
+
+
+def stored_like(momentum: Array, stored: Array) -> Array:
+    """The momentum in the dtype of the one that it replaces."""
+    if jnp.iscomplexobj(momentum) and not jnp.iscomplexobj(stored):
+        raise ValueError("A complex gradient needs a complex mu_dtype: a real one drops its imaginary part.")
     if stored.dtype == working_dtype(momentum):
-        return momentum, momentum
-    return momentum, saturate(momentum, float(jnp.finfo(stored.dtype).max)).astype(stored.dtype)
+        return momentum
+    return saturate(momentum, float(jnp.finfo(stored.dtype).max)).astype(stored.dtype)

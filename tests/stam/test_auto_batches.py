@@ -52,8 +52,9 @@ def test_stacked_leaves_get_the_steps_and_the_state_that_they_would_get_apart(op
     jax.clear_caches()
     apart = _run(optimizer(), dtypes)
     assert 0 < max(counts) <= len(SHAPES) // 2
+    # The light mode rounds its whitened gradient to bfloat16, where the last bit may fall either way.
+    tolerance = 1e-2 if any(leaf.dtype == jnp.bfloat16 for leaf in jax.tree.leaves(apart)) else 1e-3
     for ours, theirs in zip(jax.tree.leaves(together), jax.tree.leaves(apart), strict=True):
-        tolerance = 1e-2 if ours.dtype == jnp.bfloat16 else 1e-3
         ours, theirs = np.asarray(ours).astype(complex), np.asarray(theirs).astype(complex)
         np.testing.assert_allclose(ours, theirs, atol=tolerance * np.abs(theirs).max() + 1e-6, equal_nan=False)
 
