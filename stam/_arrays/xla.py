@@ -79,14 +79,14 @@ def gather(array: Array, rows: ArrayLike, columns: ArrayLike) -> Array:
 
 
 @jax.jit(static_argnums=1)
-def joined(arrays: Sequence[Array], spare: int, token: Float[Array, ""]) -> Array:
-    """One flat copy, made after a token, with `spare` elements at its end. To pad each array would compile for each."""
+def flat_copy(arrays: Sequence[Array], spare: int, token: Float[Array, ""]) -> Array:
+    """Made after a token, with `spare` elements at its end. To work on each array would compile a kernel for each."""
     return jnp.concatenate([*(array.ravel() for array in arrays), jnp.full(spare, token, arrays[0].dtype)])
 
 
 @jax.jit(static_argnums=(1, 2, 3))
 def stack_padded(flat: Array, shapes: tuple[tuple[int, ...], ...], shape: tuple[int, ...], offset: int = 0) -> Array:
-    """`joined` arrays of these `shapes`, with their last axes padded with zeros to `shape` and the others made one."""
+    """From a `flat_copy` of these `shapes`: their last axes padded with zeros to `shape`, and the others joined."""
     starts, widths = [], []
     for whole in shapes:
         (*own, width), size = whole[-len(shape) :], math.prod(whole)

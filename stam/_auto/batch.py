@@ -15,6 +15,7 @@ from stam._auto.matrices import Layout, Roots
 
 # Stacking copies a leaf. A middling one is worth that only beside its products, and where few kernels serve twice.
 _SMALL, _MANY_SHAPES = 2**12, 32
+_LARGEST_BATCH = 2**30  # its places are 32-bit integers
 _USUAL_BATCH, _FEWEST_BATCHES = 2**19, 7  # a batch may be larger if it is still a small share of the tree
 # The padding that it is worth to compile one batch fewer: a share of the tree in each round, or so many elements.
 _WORTH, _FREE = (1 / 256, 1 / 64, 1 / 16), 2**10
@@ -56,7 +57,7 @@ class Batch(NamedTuple):
         if self.is_lone:
             return leaves[0]
         shapes = tuple((*member.stack, *member.sides) for member in self.members)
-        return xla.stack_padded(self._joined(leaves, token), shapes, self.layout.own)
+        return xla.stack_padded(self._flat(leaves, token), shapes, self.layout.own)
 
     def matrices(self, leaves: Sequence[Array], token: Array) -> Array:
         """The members' matrices, from a list of all the leaves."""
@@ -68,10 +69,10 @@ class Batch(NamedTuple):
             return xla.gather(self.layout.to_matrices(leaves[0]), rows, columns)
         sizes, widths = self.each(lambda member: (member.size, member.sides[1])).T
         row_starts = (np.cumsum(sizes) - sizes + widths * rows.T).T.astype(np.int32)
-        return xla.take(self._joined(leaves, token), jnp.add(row_starts, columns))
+        return xla.take(self._flat(leaves, token), jnp.add(row_starts, columns))
 
-    def _joined(self, leaves: list[Array], token: Array) -> Array:
-        return xla.joined(list(map(Layout.to_matrices, self.members, leaves)), self.layout.sides[1], token)
+    def _flat(self, leaves: list[Array], token: Array) -> Array:
+        return xla.flat_copy(list(map(Layout.to_matrices, self.members, leaves)), self.layout.sides[1], token)
 
     def unpack(self, packed: Array, replaced: list[Array] | None) -> list[Array]:
         """The members, in the place of any that they replace. That is one kernel for a leaf, whatever it holds."""
@@ -87,7 +88,7 @@ class Batch(NamedTuple):
         lefts, rights = map(jax.tree.leaves, zip(*roots, strict=True))
         if not lefts + rights:
             return None, None
-        flat, offsets = xla.joined(lefts + rights, max(self.blocks), token), (0, sum(own.size for own in lefts))
+        flat, offsets = xla.flat_copy(lefts + rights, max(self.blocks), token), (0, sum(own.size for own in lefts))
         left, right = (
             xla.stack_padded(flat, tuple(map(np.shape, own)), (side // length, length, length), offset) if own else None
             for own, side, length, offset in zip((lefts, rights), self.layout.sides, self.blocks, offsets, strict=True)
@@ -114,7 +115,7 @@ def alone(position: int, layout: Layout, roots: Roots, dtype: np.dtype) -> Batch
 def batched(leaves: Sequence[Batch]) -> list[Batch]:
     """Leaves that are much alike are joined first, and then batches that are less so."""
     total = sum(leaf.size for leaf in leaves)
-    largest = max(_USUAL_BATCH, total // _FEWEST_BATCHES)
+    largest = min(max(_USUAL_BATCH, total // _FEWEST_BATCHES), _LARGEST_BATCH)
     limit = largest // 2 if len({leaf.layout.shape for leaf in leaves}) > _MANY_SHAPES else _SMALL
     large, batches = [], []
     for leaf in leaves:

@@ -86,7 +86,7 @@ class Batches(Pool):
             for side, length in zip(batch.layout.sides, batch.blocks, strict=True)
             if not batch.is_lone
         ]
-        return dict(sorted(counts))
+        return dict(sorted(counts))  # the last of each length is the largest
 
     @functools.cached_property
     def _tensors(self) -> np.ndarray:

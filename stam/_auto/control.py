@@ -17,6 +17,7 @@ from stam._auto.whitening import B2, Whitened
 from stam._rules import decay
 from stam._rules import rate as rules
 from stam._rules.momentum import moving_average, warm_decay
+from stam._rules.prior import without_masks
 from stam._rules.rate import RECENT_DECAY, AutoRule, Clock
 
 
@@ -45,9 +46,8 @@ def control(
 ) -> AutoState:
     """The state with its new `rate`, `restraint` and `momentum_share`. It already holds this step's whitening."""
     weights = jax.lax.stop_gradient(weights)
-    sampled_weights = pool.join_samples(
-        pool.in_turn(lambda batch, token: pool.sample(batch, batch.own(weights), token))
-    )
+    samples = pool.in_turn(lambda batch, token: pool.sample(batch, batch.own(weights), token))
+    sampled_weights = without_masks(pool.join_samples(samples), whitened.gradient_sample)
     size = jnp.sqrt(_mean_square(sampled_weights))
     state = _measured(pool, state, weights, size, whitened, clock, rule)
     evidence, state = _observe(state, whitened, sampled_weights, clock.window)

@@ -127,9 +127,8 @@ def _step(momentum: Array, whitened: Array, gradient: Array, weights: Array, fac
     of_momentum, of_whitened, of_live, of_still = jnp.unstack(factors)
     # The rule's own decay spares an element without a gradient. To undo a step, only its whitened gradient is left.
     is_live = (jnp.abs(gradient) * good > 0) | (jnp.abs(widen(whitened)) * (1 - good) > 0)
-    return (
-        of_momentum * widen(momentum) + of_whitened * widen(whitened) + jnp.where(is_live, of_live, of_still) * weights
-    )
+    decay = jnp.where(is_live, of_live, of_still) * jnp.where(jnp.isfinite(weights), weights, 0)  # a mask may be −∞
+    return of_momentum * widen(momentum) + of_whitened * widen(whitened) + decay
 
 
 def _after_failure(old: AutoState) -> tuple[AutoState, Array]:

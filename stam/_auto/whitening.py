@@ -76,7 +76,7 @@ def scale_by_whitening(
     and the same ones at every step. There is no absolute ε, so the gradient's scale does not matter.
 
     Args:
-        b2: The decay of the averages, in [0, 1).
+        b2: The decay of those averages, in [0, 1).
         longest_side: The longest side of a block. With 0 there are none, and the state is a vector for each side.
         stacked_axes: As for `stam`.
 

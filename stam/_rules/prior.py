@@ -3,13 +3,27 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Inexact
 
-from stam._arrays.arithmetic import quotient, squared_magnitude
+from stam._arrays.arithmetic import quotient, square_ceiling, squared_magnitude
 from stam._rules.rate import Flags, Numbers
 
 _USUAL_START = 2.0  # over √fan
 _NEAR_ZERO = 0.02  # of the size at the start
 _ANONYMOUS = 100  # elements; fewer may well have been set by hand
 _DEVIATIONS = 5
+_FAR_OUT = 1e3
+
+
+def without_masks(
+    weights: Inexact[Array, "*tensors sample"], gradient: Inexact[Array, "*tensors sample"]
+) -> Inexact[Array, "*tensors sample"]:
+    """Zero for weights such as −1e9 or −∞, which only forbid a choice and say nothing of their tensor's size.
+
+    They are over 1,000 times both 1 and every weight that has a gradient, or are too large to be squared.
+    """
+    sizes, is_live = jnp.abs(weights), gradient != 0
+    live = sizes.max(-1, where=is_live, initial=1, keepdims=True)
+    limit = jnp.where(is_live.any(-1, keepdims=True), _FAR_OUT * live, jnp.inf)
+    return jnp.where(sizes <= jnp.minimum(limit, square_ceiling(sizes.dtype) ** 0.5), weights, 0)
 
 
 def fan(longer: Numbers, shorter: Numbers, active: Numbers) -> Numbers:

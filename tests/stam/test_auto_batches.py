@@ -69,6 +69,17 @@ def test_a_hundred_unlike_leaves_share_a_few_products():
     assert products(100) < 12 * products(1)
 
 
+def test_the_places_in_a_batch_fit_32_bits_however_large_the_tree():
+    params = [jax.ShapeDtypeStruct(shape, "f") for shape in 120 * [(8192, 16384)] + [(at,) for at in range(1, 34)]]
+
+    @jax.jit
+    def check(params):
+        pool = batches.Batches(params, [()] * len(params), stam.stam_auto().init(params).roots)
+        assert 2**28 < max(batch.size for batch in pool.batches) < 2**31
+
+    check.trace(params)
+
+
 def test_a_nan_in_one_leaf_does_not_reach_the_whitening_of_another():
     gradients = [jnp.ones(shape) for shape in 6 * [(30, 30)] + [(70, 100), (80, 100)]]
     gradients[0], gradients[6] = gradients[0].at[0, 0].set(jnp.nan), gradients[6].at[0, 0].set(jnp.inf)

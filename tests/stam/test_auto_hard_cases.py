@@ -240,6 +240,27 @@ def test_a_random_start_that_looks_trained_can_still_go_far():
     assert ours[-50:].mean() < max(theirs[-50:].mean(), 1e-4 * ratings.var())
 
 
+@pytest.mark.parametrize("forbidden", [-1e4, -1e9, -1e30, -jnp.inf])
+def test_logits_that_are_masked_out_stay_so_and_the_others_are_learnt(forbidden):
+    allowed = jnp.tri(12, dtype=bool)
+    truth = jax.nn.softmax(jnp.where(allowed, jr.normal(jr.key(1), (12, 12)), -jnp.inf))
+    start = {"logits": jnp.where(allowed, 0.0, forbidden), "mask": jnp.where(allowed, 0.0, forbidden)}
+    optimizer = stam.stam_auto(total_steps=300)
+
+    def loss(params):
+        return jnp.sum((jax.nn.softmax(params["logits"]) - truth) ** 2)
+
+    def step(carry, _):
+        value, grads = jax.value_and_grad(loss)(carry[0])
+        updates, state = optimizer.update(grads, carry[1], carry[0], value=value)
+        return (optax.apply_updates(carry[0], updates), state), None
+
+    start = jax.tree.map(lambda leaf: leaf.astype(jnp.float32), start)
+    (end, _), _ = jax.lax.scan(step, (start, optimizer.init(start)), length=300)
+    assert loss(end) < 1e-4 * loss(start)
+    assert (end["mask"] == start["mask"]).all() and (end["logits"][~allowed] == forbidden).all()
+
+
 def test_one_batch_of_nan_is_survived():
     weights, _ = train(lambda w, _, step: jnp.sum((w * jnp.where(step == 50, jnp.nan, 1) - 1) ** 2), jnp.zeros(3), 300)
     assert weights == pytest.approx(1, abs=1e-3)

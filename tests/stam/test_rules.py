@@ -79,6 +79,11 @@ def test_the_gap_to_that_level(standstills, probe):
 
 
 def test_priors():
+    weights, gradients = (
+        [[3.0, 2999.0, -3001.0], [0.0, 999.0, -1e4], [5.0, 1e9, -1e30]],
+        [[1.0, 0.0, 0.0]] * 2 + [[0.0] * 3],
+    )
+    gives([[3, 2999, 0], [0, 999, 0], [5, 1e9, 0]], prior.without_masks, weights, gradients)
     gives([81, 3, 3 * 27**0.3], prior.fan, 3 * [81.0], 3 * [3.0], [1.0, 0.0, 0.3])
     sizes = [0.1, 3.0, 0.1, 3.0, 0.0, 0.1, 3.0]
     own_unit, is_thin = 5 * [False] + 2 * [True], [False, False, True, True, True, False, True]
