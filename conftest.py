@@ -32,9 +32,3 @@ def _strict_promotion(request):
         return
     with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
         yield
-
-
-@pytest.fixture
-def nnx():
-    """Flax NNX reads JAX's private names, so it can lag a release: Flax 0.12.12 fails on JAX 0.12.2."""
-    return pytest.importorskip("flax.nnx", exc_type=ImportError)

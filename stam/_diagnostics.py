@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +21,6 @@ from stam._shared.rate import StepSizeState
 from stam._stam.lite import ScaleByStamLiteState
 from stam._stam.stam import ScaleByStamState
 
-_Part = TypeVar("_Part")
 _MOST_LISTED = 64
 
 
@@ -153,7 +152,7 @@ def _injected_rates(state: PyTree) -> list[Array]:
     return jax.tree.leaves([part.hyperparams.get("learning_rate") for part in parts])
 
 
-def _find(state: PyTree, *kinds: type[_Part]) -> list[_Part]:
+def _find[Part](state: PyTree, *kinds: type[Part]) -> list[Part]:
     nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, kinds))
     return [node for node in nodes if isinstance(node, kinds)]
 

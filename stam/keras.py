@@ -64,7 +64,7 @@ class Optimizer(keras.optimizers.Optimizer):
         """The transform's state, for `stam.diagnostics`."""
         try:
             return self._structure.unflatten([variable.value for variable in self._state])
-        except (AttributeError, TypeError):
+        except AttributeError, TypeError:
             raise RuntimeError(
                 "The state exists once fit has begun, and Keras hands it back only between epochs: "
                 "read it in on_epoch_end, or after fit."

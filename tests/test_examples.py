@@ -25,21 +25,14 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def _skip_if_it_cannot_import(source, request):
-    if "import nnx" in source:
-        request.getfixturevalue("nnx")
-
-
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
-def test_example(example, capsys, request):
-    _skip_if_it_cannot_import(example.read_text("utf-8"), request)
+def test_example(example, capsys):
     runpy.run_path(str(example), run_name="__main__")
     assert capsys.readouterr().out, "an example shows its result"
 
 
 @pytest.mark.parametrize("example", LIBRARIES, ids=lambda path: path.name)
-def test_stam_auto_takes_the_place_of_adam_and_does_better_than_its_default(example, request):
-    _skip_if_it_cannot_import(example.read_text("utf-8"), request)
+def test_stam_auto_takes_the_place_of_adam_and_does_better_than_its_default(example):
     names = runpy.run_path(str(example))
     assert names["train"](stam.stam_auto(total_steps=names["STEPS"])) < names["train"](optax.adam(1e-3))
 
@@ -52,9 +45,8 @@ def test_even_a_very_short_fine_tune_lowers_the_held_out_loss():
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
-def test_page(page, request):
+def test_page(page):
     text, namespace = page.read_text("utf-8"), {"__name__": "__main__"}
     for block in BLOCK.finditer(text):
-        _skip_if_it_cannot_import(block[1], request)
         padding = "\n" * text.count("\n", 0, block.start(1))  # so that tracebacks give the page's own lines
         exec(compile(padding + block[1], str(page), "exec"), namespace)

@@ -1,7 +1,7 @@
 """Checks of arguments. Concrete values are validated; traced ones are never branched on."""
 
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,6 @@ from stam._arrays.dtypes import real_dtype
 
 Number = int | float | Array
 """A checked hyperparameter. A Python number stays one, so that it keeps all its digits."""
-_State = TypeVar("_State")
 
 
 def is_traced(value: object) -> bool:
@@ -85,7 +84,7 @@ def switch(name: str, value: object) -> bool:
     return bool(value)
 
 
-def own_state(state: object, kind: type[_State]) -> _State:
+def own_state[State](state: object, kind: type[State]) -> State:
     if not isinstance(state, kind):
         raise TypeError(
             f"state must hold a {kind.__name__}, got a {type(state).__name__}: use the state from this optimizer's "

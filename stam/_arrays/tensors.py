@@ -6,7 +6,6 @@ its own, shaped and sharded like its stacked axes.
 """
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +23,6 @@ from stam._arrays.stacking import Axes, Stacking
 PerTensor = Inexact[Array, "*batch tensors"] | dict[str, Inexact[Array, "..."]]
 """The shared vector alone or, if leaves are stacked, `{"pooled": vector, "<leaf's position>": array}`."""
 _POOLED = "pooled"
-_Part = TypeVar("_Part")
 
 
 def _blocks(statistic: PerTensor) -> dict[str, Array]:
@@ -114,7 +112,7 @@ class Tensors(Leaves):
             }
         )
 
-    def _gather(self, values: Sequence[_Part], pool: Callable[[list[_Part]], _Part]) -> dict[str, _Part]:
+    def _gather[Part](self, values: Sequence[Part], pool: Callable[[list[Part]], Part]) -> dict[str, Part]:
         pairs = list(enumerate(zip(values, self._stackings, strict=True)))
         pooled = pool([value for _, (value, own) in pairs if not own.stacked])
         return {_POOLED: pooled} | {str(position): value for position, (value, own) in pairs if own.stacked}

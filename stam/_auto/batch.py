@@ -72,15 +72,17 @@ class Batch(NamedTuple):
         return xla.take(self._flat(leaves, token), jnp.add(row_starts, columns))
 
     def _flat(self, leaves: list[Array], token: Array) -> Array:
-        return xla.flat_copy(list(map(Layout.to_matrices, self.members, leaves)), self.layout.sides[1], token)
+        return xla.flat_copy(
+            list(map(Layout.to_matrices, self.members, leaves, strict=True)), self.layout.sides[1], token
+        )
 
     def unpack(self, packed: Array, replaced: list[Array] | None) -> list[Array]:
         """The members, in the place of any that they replace. That is one kernel for a leaf, whatever it holds."""
         if self.is_lone:
             return [packed]
         parts = _unstacked(packed, [(*member.stack, *member.sides) for member in self.members])
-        leaves = list(map(Layout.to_leaf, self.members, parts))
-        return leaves if replaced is None else list(map(xla.stored_over, leaves, replaced))
+        leaves = list(map(Layout.to_leaf, self.members, parts, strict=True))
+        return leaves if replaced is None else list(map(xla.stored_over, leaves, replaced, strict=True))
 
     def pack_roots(self, roots: list[Roots], token: Array) -> Roots:
         if self.is_lone:
@@ -108,7 +110,7 @@ class Batch(NamedTuple):
 
 def alone(position: int, layout: Layout, roots: Roots, dtype: np.dtype) -> Batch:
     blocks = tuple(1 if own is None else own.shape[-1] for own in roots)
-    size = layout.tensors * math.prod(map(_in_whole_blocks, layout.sides, blocks))
+    size = layout.tensors * math.prod(map(_in_whole_blocks, layout.sides, blocks, strict=True))
     return Batch((position,), (layout,), layout, blocks, dtype, size)
 
 
@@ -140,7 +142,7 @@ def _joined_where_cheap(parts: list[Batch], largest: int, most_padding: int) -> 
 
 
 def _joined(first: Batch, second: Batch) -> Batch | None:
-    blocks = tuple(map(max, first.blocks, second.blocks))
+    blocks = tuple(map(max, first.blocks, second.blocks, strict=True))
     # Padding may lengthen a side's only block, but it must not move the cuts between blocks.
     keeps_blocks = all(
         own == common or 1 < own == side
@@ -149,7 +151,7 @@ def _joined(first: Batch, second: Batch) -> Batch | None:
     )
     if not keeps_blocks or first.dtype != second.dtype:
         return None
-    sides = map(_in_whole_blocks, map(max, first.layout.sides, second.layout.sides), blocks)
+    sides = map(_in_whole_blocks, map(max, first.layout.sides, second.layout.sides, strict=True), blocks, strict=True)
     layout = Layout((first.layout.tensors + second.layout.tensors, *sides), (0,))
     positions, members = first.positions + second.positions, first.members + second.members
     return Batch(positions, members, layout, blocks, first.dtype, math.prod(layout.shape))

@@ -4,7 +4,6 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +16,6 @@ from stam._auto.batch import Batch, alone, batched
 from stam._auto.matrices import Layout
 from stam._auto.pool import Pool, real_parts
 
-Result = TypeVar("Result")
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -30,7 +28,7 @@ class Batches(Pool):
         # To stack leaves that are split would pass them between devices.
         self.batches = leaves if self.is_spread else batched(leaves)
 
-    def in_turn(self, work: Callable[[Batch, Array], Result]) -> list[Result]:
+    def in_turn[Result](self, work: Callable[[Batch, Array], Result]) -> list[Result]:
         """`work(batch, token)` for each batch. The token holds it back until the one before is done, to save memory."""
         token, results = xla.token_of([]), []
         for batch in self.batches:
@@ -39,7 +37,7 @@ class Batches(Pool):
                 token = xla.token_of([jax.tree.leaves(results[-1])[0].ravel()[0]])
         return results
 
-    def by_leaf(self, parts: Sequence[Sequence[Result]]) -> list[Result]:
+    def by_leaf[Result](self, parts: Sequence[Sequence[Result]]) -> list[Result]:
         """From a list of each batch's members to a list of all the leaves."""
         positions = [position for batch in self.batches for position in batch.positions]
         flat = [own for part in parts for own in part]

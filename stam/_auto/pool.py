@@ -27,7 +27,7 @@ class Pool(Leaves):
     def __init__(self, tree: PyTree, stacked: Sequence[Axes]) -> None:
         super().__init__(tree)
         leaves = self.arrays
-        self.layouts = list(map(Layout, map(np.shape, leaves), stacked))
+        self.layouts = list(map(Layout, map(np.shape, leaves), stacked, strict=True))
         self.leaf_dtypes = list(map(working_dtype, leaves))
         self.dtype, self.sample_dtype = real_dtype(leaves), working_dtype(leaves)
         meshes = [mesh for leaf in leaves if (mesh := jax.typeof(leaf).sharding.mesh).size > 1]

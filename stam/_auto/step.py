@@ -104,7 +104,7 @@ def _averaged(
         return overlap, batch.unpack(momentum, batch.own(wide))
 
     overlaps, momenta = zip(*pool.in_turn(average), strict=True)
-    return list(map(stored_like, pool.by_leaf(momenta), stored)), pool.join(overlaps)
+    return list(map(stored_like, pool.by_leaf(momenta), stored, strict=True)), pool.join(overlaps)
 
 
 @jax.jit(static_argnums=0)

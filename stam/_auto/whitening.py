@@ -207,7 +207,7 @@ def _whiten_tree(
     if pool.arrays:
         with mixing_dtypes(like):
             whitened, state = whiten(pool, list(map(widen, pool.gradients(updates))), state, b2)
-            steps = list(map(jnp.multiply, whitened.leaves, pool.split_as_leaves(whitened.gain)))
+            steps = list(map(jnp.multiply, whitened.leaves, pool.split_as_leaves(whitened.gain), strict=True))
     return pool.as_updates(steps, updates, like), state
 
 

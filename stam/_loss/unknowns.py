@@ -55,4 +55,4 @@ class Unknowns(Leaves):
 
     def moved_params(self, step: Vector) -> PyTree:
         """The parameters after a step, with the moved leaves in working precision."""
-        return self.put(map(jnp.add, map(widen, self.arrays), self.own_steps(step)), self._params)
+        return self.put(map(jnp.add, map(widen, self.arrays), self.own_steps(step), strict=True), self._params)

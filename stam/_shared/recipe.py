@@ -3,12 +3,9 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import NamedTuple, ParamSpec, TypeVar
+from typing import NamedTuple
 
 import optax
-
-_Arguments = ParamSpec("_Arguments")
-_Optimizer = TypeVar("_Optimizer", bound=optax.GradientTransformation)
 
 
 class Recipe(NamedTuple):
@@ -16,11 +13,13 @@ class Recipe(NamedTuple):
     arguments: dict[str, object]
 
 
-def with_recipe(factory: Callable[_Arguments, _Optimizer]) -> Callable[_Arguments, _Optimizer]:
+def with_recipe[**Arguments, Optimizer: optax.GradientTransformation](
+    factory: Callable[Arguments, Optimizer],
+) -> Callable[Arguments, Optimizer]:
     signature = inspect.signature(factory)
 
     @functools.wraps(factory)
-    def build(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Optimizer:
+    def build(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Optimizer:
         optimizer = factory(*args, **kwargs)
         vars(optimizer.update)["recipe"] = Recipe(factory.__name__, signature.bind(*args, **kwargs).arguments)
         return optimizer

@@ -79,7 +79,7 @@ class _Rule(NamedTuple):
         mean, mean_square, beta1, scale, limit = map_statistics(
             adapt, state.mean, state.mean_square, state.beta1, *samples, tensors.mean_square_ceiling(state.mean_square)
         )
-        gradients = list(map(jax.jit(saturate), map(widen, gradients), tensors.spread(limit)))
+        gradients = list(map(jax.jit(saturate), map(widen, gradients), tensors.spread(limit), strict=True))
         estimates, mu, product = advance_momentum(tensors, state.mu, gradients, beta1, state.beta1_product, nesterov)
         directions = [estimate * factor for estimate, factor in zip(estimates, tensors.spread(scale), strict=True)]
         return directions, ScaleByStamLiteState(count, mu, mean, mean_square, beta1, product)

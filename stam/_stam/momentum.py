@@ -25,7 +25,9 @@ def advance_momentum(
         return product, running_product_correction(jnp.ones_like(beta), product)
 
     product, *weights = map_statistics(weigh, beta, product)
-    results = list(map(_estimate_and_momentum, tensors.take(mu), gradients, *map(tensors.spread, (beta, *weights))))
+    results = list(
+        map(_estimate_and_momentum, tensors.take(mu), gradients, *map(tensors.spread, (beta, *weights)), strict=True)
+    )
     return [estimate for estimate, _ in results], tensors.put([kept for _, kept in results], mu), product
 
 

@@ -83,7 +83,7 @@ class _Rule(NamedTuple):
         beta1, variance, tau = map_statistics(adapt, state.variance, state.tau, *residuals, ceiling)
         gradients = list(map(_squarable, gradients))
         estimates, mu, product = advance_momentum(tensors, state.mu, gradients, beta1, state.beta1_product, nesterov)
-        results = list(map(normalise, estimates, gradients, tensors.take(state.nu)))
+        results = list(map(normalise, estimates, gradients, tensors.take(state.nu), strict=True))
         nu = tensors.put([square for _, square in results], state.nu)
         return [direction for direction, _ in results], ScaleByStamState(count, mu, nu, variance, tau, beta1, product)
 

@@ -90,7 +90,7 @@ def read(leaves: Sequence[PyTree], like: AutoState | ScaleByWhiteningState) -> t
 def _like(value: PyTree, template: PyTree) -> PyTree:
     """In the template's structure too, since Flax NNX boxes each array."""
     templates, structure = jax.tree.flatten(template)
-    return structure.unflatten(map(placed, jax.tree.leaves(value), templates))
+    return structure.unflatten(map(placed, jax.tree.leaves(value), templates, strict=True))
 
 
 def _variances(leaves: Sequence[PyTree], count: int) -> tuple[list[np.ndarray], int]:

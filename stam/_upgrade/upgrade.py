@@ -84,7 +84,7 @@ def _read(leaves: Sequence[PyTree], like: PyTree, where: str) -> tuple[PyTree, i
             )
     if not fits:
         raise ValueError(f"The shapes in saved do not fit like{where}: {format_1.ADVICE}")
-    return structure.unflatten(map(_placed, leaves, templates)), len(templates)
+    return structure.unflatten(map(_placed, leaves, templates, strict=False)), len(templates)
 
 
 def _placed(leaf: PyTree, template: PyTree) -> PyTree:

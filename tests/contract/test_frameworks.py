@@ -3,7 +3,7 @@
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from flax import linen
+from flax import linen, nnx
 from flax.training.train_state import TrainState
 
 from contract.harness import STEPS, noise, reading_the_loss
@@ -36,7 +36,7 @@ def test_equinox_with_its_none_leaves(make):
 
 
 @every_optimizer
-def test_flax_nnx(make, nnx):
+def test_flax_nnx(make):
     model = nnx.Linear(3, 2, rngs=nnx.Rngs(0))
     optimizer, graph = nnx.Optimizer(model, make(), wrt=nnx.Param), nnx.graphdef(model)
 

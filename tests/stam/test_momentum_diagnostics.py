@@ -6,6 +6,7 @@ import numpy as np
 import optax
 import pytest
 from contract.harness import assert_close
+from flax import nnx
 
 import stam
 
@@ -74,7 +75,7 @@ def test_the_step_size_is_that_of_the_latest_update():
 
 
 @pytest.mark.parametrize("stacked_axes", [None, 0])
-def test_a_flax_nnx_optimizer(stacked_axes, nnx):
+def test_a_flax_nnx_optimizer(stacked_axes):
     model = nnx.Dict(jax.tree.map(nnx.Param, GRADS))
     optimizer = nnx.Optimizer(model, stam.stam(0.5, stacked_axes=stacked_axes), wrt=nnx.Param)
 

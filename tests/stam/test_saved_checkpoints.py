@@ -8,7 +8,7 @@ import optax
 import orbax.checkpoint as ocp
 import pytest
 from contract.harness import assert_close, assert_same_bits, gradient, loop, loss, noise, parameters, train
-from flax import traverse_util
+from flax import nnx, traverse_util
 
 import stam
 
@@ -91,7 +91,7 @@ def test_format_1_of_stam_auto_is_upgraded(form):
 
 
 @pytest.mark.lenient
-def test_format_1_keeps_the_boxes_of_flax_nnx(nnx):
+def test_format_1_keeps_the_boxes_of_flax_nnx():
     optimizer, params = optimizer_and_params("stam_auto")
     like = jax.tree.map(nnx.Variable, optimizer.init(params))
     state = stam.upgrade_state(list(np.load(FOLDER / "stam_auto-format-1.npz").values())[len(params) :], like)

@@ -40,7 +40,7 @@ class Share(NamedTuple):
     total: int
 
     @classmethod
-    def of(cls, outcomes: Collection[bool]) -> "Share":
+    def of(cls, outcomes: Collection[bool]) -> Share:
         return cls(sum(outcomes), len(outcomes))
 
     def __str__(self) -> str:
@@ -60,7 +60,7 @@ class Summary(NamedTuple):
     worst: float
 
     @classmethod
-    def of(cls, standings: Collection[Standing]) -> "Summary":
+    def of(cls, standings: Collection[Standing]) -> Summary:
         return cls(
             Share.of([own.ratio <= MATCHED for own in standings]),
             Share.of([own.to_twice <= MATCHED for own in standings if own.to_twice is not None]),

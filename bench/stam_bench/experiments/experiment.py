@@ -30,7 +30,7 @@ class Inputs(NamedTuple):
 
 
 def _whole_grid(
-    experiment: "Experiment", variants: Sequence[str], names: Sequence[str], seeds: int, known: Known
+    experiment: Experiment, variants: Sequence[str], names: Sequence[str], seeds: int, known: Known
 ) -> Iterable[Run]:
     return (run for variant in variants for name in names for run in experiment.runs(variant, name, seeds))
 
@@ -49,12 +49,12 @@ class Experiment:
     seeds: int = 10
     metric: str | None = "final_accuracy"
     """What optimizers are ranked by; `None` if the experiment is not scored."""
-    plan: Callable[["Experiment", Sequence[str], Sequence[str], int, Known], Iterable[Run]] = _whole_grid
+    plan: Callable[[Experiment, Sequence[str], Sequence[str], int, Known], Iterable[Run]] = _whole_grid
     """The runs wanted for these variants, optimizers and seeds. It is asked again until it wants nothing new."""
     execute: Execute = train
     lanes: Callable[[PyTree], int] = lanes_that_pay
     contestants: Mapping[str, Contestant] = dataclasses.field(default_factory=lambda: OPTIMIZERS)
-    bouts: Callable[["Experiment", Sequence[str], Sequence[str], int, Known], list[Bout]] | None = None
+    bouts: Callable[[Experiment, Sequence[str], Sequence[str], int, Known], list[Bout]] | None = None
     """In place of `plan`, for many tiny tasks: the work that is left, a task at a time."""
     fixed: Mapping[str, object] = dataclasses.field(default_factory=dict)
     """Further settings that all the runs in a folder must share."""

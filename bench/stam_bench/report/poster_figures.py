@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 import stam
 from stam_bench.analysis.stability import sweep, sweep_title, sweeps
-from stam_bench.report.style import GUIDE, Drawing, colour, look, panels, plotted, shared_legend
+from stam_bench.report.style import GUIDE, Drawing, colour, drawable, look, panels, plotted, shared_legend
 from stam_bench.storage.results import Results
 
 
@@ -36,7 +36,7 @@ def _against_step_size(runs: pd.DataFrame, loss_name: str, with_bound: bool) -> 
     figure.set_figwidth(8)
     means = runs.groupby(["optimizer", "learning_rate"])[["final_loss", "bound", "index"]].mean()
     for name in plotted(runs["optimizer"]):
-        own = means.loc[name].clip(upper=1e30).where(np.isfinite(means.loc[name]))
+        own = drawable(means).loc[name]
         loss.plot(own["final_loss"], **look(name))
         index.plot(own["index"], **look(name))
         if with_bound:

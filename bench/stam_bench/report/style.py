@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from jaxtyping import PyTree
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -93,6 +94,11 @@ def shared_legend(figure: Figure) -> None:
     }
     for text in figure.legend(entries.values(), entries.keys(), loc="outside right center").get_texts():
         text.set_parse_math(False)  # users name their own optimizers
+
+
+def drawable(table: pd.DataFrame) -> pd.DataFrame:
+    """With a gap for a run that diverged, and nothing too large for a logarithmic axis."""
+    return table.clip(upper=1e30).where(table.abs() < np.inf)
 
 
 def smoothed(curve: np.ndarray, window: int) -> tuple[np.ndarray, np.ndarray]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from stam_bench.analysis.answer import SWEEP, grid_runs
-from stam_bench.report.style import GUIDE, Drawing, looks_for, panels, shared_legend
+from stam_bench.report.style import GUIDE, Drawing, drawable, looks_for, panels, shared_legend
 from stam_bench.storage.results import Results
 
 
@@ -22,7 +22,7 @@ def sweep_figures(stored: Mapping[str, Results]) -> Iterator[Drawing]:
     figure, (loss, index) = panels(2, height=3.3)
     figure.set_figwidth(9)
     for name, look in looks_for(list(dict.fromkeys(runs["optimizer"]))).items():
-        own = means.loc[name].clip(upper=1e30).where(np.isfinite(means.loc[name]))
+        own = drawable(means).loc[name]
         look |= {"label": " " + about["labels"].get(name, name)}  # a legend hides labels that begin with _
         for axis, column in ((loss, "final_loss"), (index, "index")):
             if np.isfinite(own.index).all():

@@ -29,7 +29,7 @@ _RESUME = "Finished runs are stored, and the same command resumes."
 
 
 @contextlib.contextmanager
-def connect(address: str, say: Callable[[str], None] = warnings.warn) -> Iterator["Cluster"]:
+def connect(address: str, say: Callable[[str], None] = warnings.warn) -> Iterator[Cluster]:
     try:
         import distributed
     except ModuleNotFoundError:
@@ -53,7 +53,7 @@ class Cluster:
 
     devices = 1
 
-    def __init__(self, client: "Client", address: str, say: Callable[[str], None]) -> None:
+    def __init__(self, client: Client, address: str, say: Callable[[str], None]) -> None:
         self._client, self._address, self._say = client, address, say
         self._sent: dict[int, tuple[object, Future]] = {}
 
@@ -113,14 +113,14 @@ class Cluster:
                 f"stam-jax[dask]. {_RESUME}"
             ) from None
 
-    def _submit(self, piece: Work) -> "Future":
+    def _submit(self, piece: Work) -> Future:
         if not isinstance(piece, Piece):
             return self._client.submit(_do, _packed(piece), provenance.numerics(), pure=False)
         bare = _packed(piece._replace(task=None, contestant=None))  # pyright: ignore[reportArgumentType]
         shared = (self._send(piece.task), self._send(piece.contestant))
         return self._client.submit(_do, bare, provenance.numerics(), *shared, pure=False)
 
-    def _send(self, value: object) -> "Future":
+    def _send(self, value: object) -> Future:
         """Once for all the pieces that share it. As bytes, since Dask would look inside a tuple for tasks."""
         if id(value) not in self._sent:
             packed = _packed(value)

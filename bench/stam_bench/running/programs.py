@@ -33,7 +33,7 @@ class Skeleton(NamedTuple):
     leaves: tuple[object, ...]
 
     @classmethod
-    def of(cls, tree: PyTree) -> "Skeleton":
+    def of(cls, tree: PyTree) -> Skeleton:
         leaves, structure = jax.tree.flatten(eqx.filter(tree, eqx.is_array, inverse=True))
         return cls(structure, tuple(leaves))
 
@@ -50,7 +50,7 @@ class Parts(NamedTuple):
     """Frozen leaves and running state, or `None` if there are none."""
 
     @classmethod
-    def of(cls, task: Task, model: PyTree) -> "Parts":
+    def of(cls, task: Task, model: PyTree) -> Parts:
         masks = [task.trained_by(model, player) for player in range(task.players)]
         held = functools.reduce(lambda rest, mask: eqx.filter(rest, mask, inverse=True), masks, model)
         return cls(tuple(eqx.filter(model, mask) for mask in masks), held if jax.tree.leaves(held) else None)
@@ -59,7 +59,7 @@ class Parts(NamedTuple):
     def model(self) -> PyTree:
         return eqx.combine(*self.trained, *([] if self.held is None else [self.held]))
 
-    def with_player(self, player: int, params: PyTree) -> "Parts":
+    def with_player(self, player: int, params: PyTree) -> Parts:
         return self._replace(trained=(*self.trained[:player], params, *self.trained[player + 1 :]))
 
 
@@ -113,7 +113,9 @@ class Programs(NamedTuple):
     def scored(self, carry: Carry) -> Parts:
         if self.optimizer.evaluated is None:
             return carry.parts
-        return carry.parts._replace(trained=tuple(map(self.optimizer.evaluated, carry.states, carry.parts.trained)))
+        return carry.parts._replace(
+            trained=tuple(map(self.optimizer.evaluated, carry.states, carry.parts.trained, strict=True))
+        )
 
     def compile_ahead(self, given: Given, carry: Carry) -> int:
         """Compile a step, and return the bytes that it needs at most: weights, state, gradients and temporaries."""

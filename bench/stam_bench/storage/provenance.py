@@ -16,7 +16,7 @@ from jaxtyping import PyTree
 
 import stam
 
-Json = bool | int | float | str | None | Sequence["Json"] | Mapping[str, "Json"]
+type Json = bool | int | float | str | Sequence[Json] | Mapping[str, Json] | None
 
 
 @functools.singledispatch

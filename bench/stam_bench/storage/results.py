@@ -81,7 +81,7 @@ class Results:
         )
 
     @functools.cached_property
-    def traced(self) -> "Results":
+    def traced(self) -> Results:
         """Without the trained runs whose curves have been deleted."""
         if "distance" not in self.runs or not self.settings["variants"]:
             return self

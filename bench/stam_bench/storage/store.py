@@ -68,7 +68,7 @@ class Store:
 
     @classmethod
     @contextlib.contextmanager
-    def open(cls, folder: Path, protocol: Mapping[str, PyTree]) -> Iterator["Store"]:
+    def open(cls, folder: Path, protocol: Mapping[str, PyTree]) -> Iterator[Store]:
         folder.mkdir(parents=True, exist_ok=True)
         try:
             lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)

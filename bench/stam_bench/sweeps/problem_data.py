@@ -32,7 +32,7 @@ def _check_depends_on_key_alone(draw: Callable[[Array], PyTree]) -> None:
     if inspect.isgeneratorfunction(draw):
         raise BenchError("batches is a generator function. Call it, and give what it returns.")
     first, *again = (jax.tree.leaves(draw(jax.random.PRNGKey(0))) for _ in range(4))
-    if not all(all(map(_same, first, other)) for other in again):
+    if not all(len(first) == len(other) and all(map(_same, first, other, strict=True)) for other in again):
         raise BenchError(
             "batches gave different batches for one key. It is compiled, so it must draw with jax.random alone. "
             "To draw with NumPy or from a loader, give an iterable."

@@ -16,7 +16,7 @@ from stam_bench.sweeps.problem import Problem
 def users_fault(doing: str) -> Iterator[None]:
     try:
         yield
-    except (BenchError, BrokenPipeError):
+    except BenchError, BrokenPipeError:
         raise
     except Exception as error:
         places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]

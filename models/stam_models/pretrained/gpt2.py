@@ -24,7 +24,7 @@ class _Block(eqx.Module):
 
     def __init__(self, checkpoint: Checkpoint, width: int, heads: int) -> None:
         weights, biases = _weight_and_bias(checkpoint / "attn.c_attn", width, 3 * width)
-        query, key, value = map(Dense, jnp.split(weights, 3, axis=1), jnp.split(biases, 3))
+        query, key, value = map(Dense, jnp.split(weights, 3, axis=1), jnp.split(biases, 3), strict=True)
         output = Dense(*_weight_and_bias(checkpoint / "attn.c_proj", width, width))
         self.attention_norm = _norm(checkpoint / "ln_1", width)
         self.attention = Attention(query, key, value, output, heads)

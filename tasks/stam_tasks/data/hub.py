@@ -3,14 +3,11 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import jax
 
 from stam_models.pretrained import Checkpoint
 from stam_tasks.data.files import DataError, find, reading
-
-Model = TypeVar("Model")
 
 
 @contextlib.contextmanager
@@ -41,7 +38,7 @@ def locate_model_file(repository: str, name: str, data_dir: Path | None) -> Path
         ) from None
 
 
-def load_model(build: Callable[[Checkpoint], Model], repository: str, data_dir: Path | None) -> Model:
+def load_model[Model](build: Callable[[Checkpoint], Model], repository: str, data_dir: Path | None) -> Model:
     """A model with its published weights. They are NumPy arrays, so that a task can be pickled and described."""
     with _needing_extra():
         from safetensors import SafetensorError

@@ -1,11 +1,10 @@
 """The choices that most kinds of task make."""
 
 from collections.abc import Sequence
-from typing import NotRequired, TypedDict, TypeVar
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
-Option = TypeVar("Option")
 Real = int | float
 
 # Long runs are rarer, since they are most of a draw's cost.
@@ -37,10 +36,10 @@ class Dice:
         weights = {steps: weight for steps, weight in _LENGTHS.items() if shortest <= steps <= longest}
         self.steps = int(random.choice(list(weights), p=np.array(list(weights.values())) / sum(weights.values())))
 
-    def pick(self, *options: Option) -> Option:
+    def pick[Option](self, *options: Option) -> Option:
         return options[self._random.integers(len(options))]
 
-    def size(self, *rising: Option) -> Option:
+    def size[Option](self, *rising: Option) -> Option:
         """Any of these or, for a long run, one of the cheaper half."""
         return self.pick(*(rising[: (len(rising) + 1) // 2] if self.steps >= _LONG else rising))
 
