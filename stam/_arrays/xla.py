@@ -13,6 +13,11 @@ from jaxtyping import Array, Bool, Float, PyTree
 from stam._arrays.dtypes import widen, working_dtype
 
 
+def inlining[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """For a jitted function without loops or branches. Each `jnp` call in it would trace a program of its own."""
+    return jax.disable_jit()(function)
+
+
 def private_copies(value: ArrayLike, count: int) -> list[Array]:
     """XLA fuses an operand into a sum only if nothing else uses it. Otherwise it stores the operand in full."""
     return jax.lax.optimization_barrier([jnp.asarray(value)] * count)
@@ -36,12 +41,14 @@ def sums(terms: tuple[Callable[..., Array], ...], axes: tuple[int, ...], *operan
 
 
 @jax.jit
+@inlining
 def row_and_column_squares(matrices: Array) -> tuple[Array, Array]:
     """The sums of squares along both sides, the second negative. That keeps the sums from sharing the squares."""
     return (matrices * matrices.conj()).real.sum(-1), (-matrices * matrices.conj()).real.sum(-2)
 
 
 @jax.jit
+@inlining
 def once(array: Array) -> Array:
     """A finite `array`, worked out in one kernel. But for the division, each kernel that reads it would repeat that."""
     return array / (1 + 0 * array)
@@ -62,6 +69,7 @@ def _opaque_zero() -> Array:
 
 
 @jax.jit(static_argnums=3)
+@inlining
 def _part(vector: Array, places: Array, zero: Array, shape: tuple[int, ...]) -> Array:
     start = jax.lax.dynamic_index_in_dim(places, zero, keepdims=False)
     return jax.lax.dynamic_slice_in_dim(vector, start, math.prod(shape), axis=-1).reshape(vector.shape[:-1] + shape)
@@ -73,18 +81,21 @@ def take(array: Array, places: Array | np.ndarray) -> Array:
 
 
 @jax.jit
+@inlining
 def gather(array: Array, rows: ArrayLike, columns: ArrayLike) -> Array:
     """`array[..., rows, columns]`. XLA would cut a slice of a sharded matrix by passing whole rows between devices."""
     return array.at[..., rows, columns].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 @jax.jit(static_argnums=1)
+@inlining
 def flat_copy(arrays: Sequence[Array], spare: int, token: Float[Array, ""]) -> Array:
     """Made after a token, with `spare` elements at its end. To work on each array would compile a kernel for each."""
     return jnp.concatenate([*(array.ravel() for array in arrays), jnp.full(spare, token, arrays[0].dtype)])
 
 
 @jax.jit(static_argnums=(1, 2, 3))
+@inlining
 def stack_padded(flat: Array, shapes: tuple[tuple[int, ...], ...], shape: tuple[int, ...], offset: int = 0) -> Array:
     """From a `flat_copy` of these `shapes`: their last axes padded with zeros to `shape`, and the others joined."""
     starts, widths = [], []
@@ -102,6 +113,7 @@ def stack_padded(flat: Array, shapes: tuple[tuple[int, ...], ...], shape: tuple[
 
 
 @jax.jit
+@inlining
 def stored_over(part: Array, old: Array) -> Array:
     """`part`, in the place of a finite `old`. XLA would keep the whole that it is cut from instead."""
     return part + 0 * old

@@ -63,13 +63,13 @@ class Batch(NamedTuple):
         """The members' matrices, from a list of all the leaves."""
         return self.layout.to_matrices(self.pack(self.own(leaves), token))
 
-    def elements(self, leaves: list[Array], rows: np.ndarray, columns: np.ndarray, token: Array) -> Array:
+    def elements(self, leaves: list[Array], rows: np.ndarray, columns: np.ndarray) -> Array:
         """Of each matrix, at places that `each` has given."""
         if self.is_lone:
             return xla.gather(self.layout.to_matrices(leaves[0]), rows, columns)
         sizes, widths = self.each(lambda member: (member.size, member.sides[1])).T
         row_starts = (np.cumsum(sizes) - sizes + widths * rows.T).T.astype(np.int32)
-        return xla.take(self._flat(leaves, token), jnp.add(row_starts, columns))
+        return xla.take(self._flat(leaves, jnp.zeros(())), jnp.add(row_starts, columns))
 
     def _flat(self, leaves: list[Array], token: Array) -> Array:
         return xla.flat_copy(
@@ -171,6 +171,7 @@ def _unstacked_roots(stack: Array, shapes: Sequence[tuple[int, ...]], room: int)
 
 
 @jax.jit(static_argnums=2)
+@xla.inlining
 def _blocks_at(blocks: Array, places: Array | np.ndarray, shape: tuple[int, ...]) -> Array:
     return xla.take(blocks, places)[..., : shape[-1], : shape[-1]].reshape(shape)
 

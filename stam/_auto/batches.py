@@ -47,11 +47,6 @@ class Batches(Pool):
         """An array with an entry for each tensor."""
         return self._in_order(jnp.concatenate([self.everywhere(part).ravel() for part in parts], dtype=self.dtype))
 
-    def join_samples(self, parts: Sequence[Array]) -> Array:
-        """A row for each tensor."""
-        joined = jnp.concatenate([self.everywhere(part) for part in parts], dtype=self.sample_dtype)
-        return jax.lax.stop_gradient(self._in_order(joined))
-
     def split(self, values: Array) -> list[Array]:
         """The opposite of `join`, with each part ready to broadcast against its matrices."""
         shapes = [(*batch.layout.stack, 1, 1) for batch in self.batches]
@@ -70,10 +65,14 @@ class Batches(Pool):
         parts = real_parts(_taken(self.everywhere(values), self._lines), shapes, dtypes)
         return list(zip(parts[::2], parts[1::2], strict=True))
 
-    def sample(self, batch: Batch, leaves: list[Array], token: Array) -> Array:
-        """A row for each tensor of the members, with the same elements every time. Small tensors repeat theirs."""
-        places = batch.each(lambda layout: _sampled_places(layout, self.sample_size)).astype(np.int32)
-        return batch.elements(leaves, places[..., 0, :], places[..., 1, :], token).reshape(-1, self.sample_size)
+    def sample(self, leaves: Sequence[Array]) -> Array:
+        """A row for each tensor, with the same elements of it every time. Small tensors repeat theirs."""
+        parts = []
+        for batch in self.batches:
+            places = batch.each(lambda layout: _sampled_places(layout, self.sample_size)).astype(np.int32)
+            part = batch.elements(batch.own(leaves), places[..., 0, :], places[..., 1, :])
+            parts.append(self.everywhere(part.reshape(-1, self.sample_size)))
+        return jax.lax.stop_gradient(self._in_order(jnp.concatenate(parts, dtype=self.sample_dtype)))
 
     @functools.cached_property
     def room(self) -> dict[int, int]:

@@ -10,6 +10,7 @@ import optax
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
+from stam._arrays import xla
 from stam._arrays.dtypes import widen
 from stam._auto.matrices import Layout, Roots
 from stam._rules.whitening import limited, next_root, product
@@ -34,6 +35,7 @@ class Handover(NamedTuple):
 
 
 @jax.jit(static_argnums=0)
+@xla.inlining
 def whiten_leaf(
     layout: Layout,
     leaf: Array,
@@ -70,6 +72,7 @@ def whiten_leaf(
 
 
 @jax.jit
+@xla.inlining
 def inner_products(left: Array, right: Array) -> Array:
     """Of each matrix of one stack with its partner in another."""
     return jax.lax.stop_gradient((widen(left).conj() * widen(right)).real.sum((-2, -1)))

@@ -46,8 +46,7 @@ def control(
 ) -> AutoState:
     """The state with its new `rate`, `restraint` and `momentum_share`. It already holds this step's whitening."""
     weights = jax.lax.stop_gradient(weights)
-    samples = pool.in_turn(lambda batch, token: pool.sample(batch, batch.own(weights), token))
-    sampled_weights = without_masks(pool.join_samples(samples), whitened.gradient_sample)
+    sampled_weights = without_masks(pool.sample(weights), whitened.gradient_sample)
     size = jnp.sqrt(_mean_square(sampled_weights))
     state = _measured(pool, state, weights, size, whitened, clock, rule)
     evidence, state = _observe(state, whitened, sampled_weights, clock.window)

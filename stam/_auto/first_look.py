@@ -55,14 +55,14 @@ def inspect_weights(pool: Batches, weights: list[Array], wanted: Bool[Array, ""]
     by_shape: dict[tuple[int, ...], list[Batch]] = defaultdict(list)
     for batch in pool.batches:
         if any(min(member.sides) >= _SMALLEST_PATCH for member in batch.members):
-            by_shape[tuple(map(max, zip(*map(_patch_sides, batch.members), strict=True)))].append(batch)
+            by_shape[tuple(sorted(_largest_patch(batch)))].append(batch)
     sides = pool.repeat(list(map(_patch_sides, pool.layouts))).astype(pool.dtype)
     nothing = jnp.zeros(pool.count, bool) & wanted
 
     def look(trained: Array) -> Array:
         tensors, looks = [], []
-        for shape, batches in by_shape.items():
-            patches = [pool.everywhere(_patches(batch, weights, shape)) for batch in batches]
+        for batches in by_shape.values():
+            patches = [pool.everywhere(_patches(batch, weights)) for batch in batches]
             tensors.append(np.concatenate([pool.tensors_of(at) for batch in batches for at in batch.positions]))
             each = (jnp.concatenate(patches, dtype=pool.sample_dtype), *jnp.asarray(sides[tensors[-1]].T))
             looks.append(jax.lax.map(lambda own: prior.looks_trained(*own), each))
@@ -77,13 +77,19 @@ def _patch_sides(layout: Layout) -> tuple[int, ...]:
     return tuple(min(2 ** int(np.log2(own)), _LARGEST_PATCH) for own in longest)
 
 
-def _patches(batch: Batch, weights: list[Array], shape: tuple[int, ...]) -> Array:
-    """Padded with zeros to `shape`."""
+def _largest_patch(batch: Batch) -> tuple[int, ...]:
+    return tuple(map(max, zip(*map(_patch_sides, batch.members), strict=True)))
+
+
+def _patches(batch: Batch, weights: list[Array]) -> Array:
+    """Padded with zeros to the largest, and with the shorter side first."""
+    shape = _largest_patch(batch)
     whole, own = (batch.each(fact)[..., None, None, :] for fact in (lambda member: member.sides, _patch_sides))
     offsets = np.ix_(*map(np.arange, shape))
     rows, columns = (
         ((whole - own)[..., axis] // 2 + np.minimum(offsets[axis], own[..., axis] - 1)).astype(np.int32)
         for axis in range(2)
     )
-    patches = batch.elements(batch.own(weights), rows, columns, xla.token_of([]))
-    return jnp.where((offsets[0] < own[..., 0]) & (offsets[1] < own[..., 1]), patches, 0).reshape(-1, *shape)
+    patches = batch.elements(batch.own(weights), rows, columns)
+    patches = jnp.where((offsets[0] < own[..., 0]) & (offsets[1] < own[..., 1]), patches, 0).reshape(-1, *shape)
+    return patches if shape[0] <= shape[1] else patches.mT

@@ -108,6 +108,7 @@ def _averaged(
 
 
 @jax.jit(static_argnums=0)
+@xla.inlining
 def _momentum(
     layout: Layout, stored: Array, whitened: Array, gradient: Array, gain: Array, beta: Array
 ) -> tuple[Array, Array]:
@@ -123,6 +124,7 @@ def _direction_factors(state: AutoState, product: Array) -> tuple[Array, Array]:
 
 
 @jax.jit
+@xla.inlining
 def _step(momentum: Array, whitened: Array, gradient: Array, weights: Array, factors: Array, good: Array) -> Array:
     of_momentum, of_whitened, of_live, of_still = jnp.unstack(factors)
     # The rule's own decay spares an element without a gradient. To undo a step, only its whitened gradient is left.

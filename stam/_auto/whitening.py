@@ -14,7 +14,6 @@ from stam._arrays import arguments, xla
 from stam._arrays.dtypes import mixing_dtypes, widen
 from stam._arrays.leaves import with_gradients
 from stam._arrays.stacking import Axes, stacked_axes_per_leaf
-from stam._auto.batch import Batch
 from stam._auto.batches import Batches
 from stam._auto.blocks import Handover, first_roots, whiten_leaf
 from stam._auto.matrices import Roots
@@ -132,25 +131,20 @@ def whiten(
     decay = jax.lax.stop_gradient(warm_decay(b2, observed.astype(pool.dtype)))
 
     measured = jax.lax.stop_gradient(gradients)
-
-    def measure(batch: Batch, token: Array) -> tuple[Array, ...]:
-        squares = xla.row_and_column_squares(batch.matrices(measured, token))
-        return pool.sample(batch, batch.own(measured), token), *squares
-
-    samples, rows, columns = zip(*pool.in_turn(measure), strict=True)
-    lines = jnp.abs(pool.join_lines(list(zip(rows, columns, strict=True)))) / pool.line_lengths
+    squares = pool.in_turn(lambda batch, token: xla.row_and_column_squares(batch.matrices(measured, token)))
+    lines = jnp.abs(pool.join_lines(squares)) / pool.line_lengths
     mean_square = pool.over_lines(lines)
     cut = spike_factor(mean_square, state.power)
     power = moving_average(state.power, cut * mean_square, decay)
     line_power = moving_average(state.line_power, pool.on_lines(cut) * lines, decay)
     factors = pool.split_lines(line_factor(line_power, pool.on_lines(power)) * pool.on_lines(cut**0.25))
 
-    gradient_sample = pool.join_samples(samples)
+    gradient_sample = pool.sample(measured)
     active = jnp.where(mean_square > 0, (gradient_sample != 0).mean(-1, dtype=pool.dtype), 1)
     paces = pool.split(pace(observed.astype(pool.dtype), active))
     is_finite = jnp.isfinite(mean_square).all() & (True if loss is None else jnp.isfinite(loss))
     handover = Handover(is_forgotten=observed & (_FORGETTING_PERIOD - 1) == 0, is_replaced=is_finite)
-    leaves, roots, samples, squares, overlaps = zip(
+    leaves, roots, squares, overlaps = zip(
         *_whitened_batches(pool, gradients, factors, state.roots, paces, latest, handover), strict=True
     )
 
@@ -159,7 +153,7 @@ def whiten(
     return (
         Whitened(
             leaves=pool.by_leaf(leaves),
-            sample=pool.join_samples(samples),
+            sample=pool.sample(pool.by_leaf(leaves)),
             gradient_sample=gradient_sample,
             gain=gain(square, whitened_power),
             mean_square=cut * mean_square,
@@ -179,7 +173,7 @@ def _whitened_batches(
     paces: list[Array],
     latest: list[Array] | None,
     handover: Handover,
-) -> Iterator[tuple[list[Array], list[Roots], Array, Array, Array]]:
+) -> Iterator[tuple[list[Array], list[Roots], Array, Array]]:
     """Each large batch waits for the one before, which saves two thirds of the memory."""
     token = xla.token_of([])
     for batch, (of_rows, of_columns), own_pace in zip(pool.batches, factors, paces, strict=True):
@@ -192,11 +186,9 @@ def _whitened_batches(
             batch.layout, gradient, batch.sides, of_rows, of_columns, own, own_pace, own_latest, handover
         )
         leaves = batch.unpack(result, latest and batch.own(latest))
-        sample = pool.sample(batch, leaves, token)
         if waits:
-            last = [squares.ravel()[0], *jax.tree.leaves(own[1])] if batch.is_lone else [sample.ravel()[0]]
-            token = xla.token_of(last)
-        yield leaves, batch.unpack_roots(own, batch.own(roots), pool.room), sample, squares, overlaps
+            token = xla.token_of([squares.ravel()[0], *jax.tree.leaves(own[1] if batch.is_lone else None)])
+        yield leaves, batch.unpack_roots(own, batch.own(roots), pool.room), squares, overlaps
 
 
 @eqx.filter_jit
