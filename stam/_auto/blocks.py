@@ -68,7 +68,8 @@ def whiten_leaf(
         left = _followed(left, _row_blocks(whitened, left), height, width, pace)
     if latest is not None:
         left, right = cast(Roots, optax.tree.where(handover.is_replaced, (left, right), roots))
-    return result, (left, right), inner_products(whitened, whitened), inner_products(gradient, whitened)
+    one, other = xla.widen_privately(whitened, 2)
+    return result, (left, right), inner_products(one, one), inner_products(gradient, other)
 
 
 @jax.jit

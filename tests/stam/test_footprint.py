@@ -32,12 +32,8 @@ def test_the_state_is_a_whole_number_of_buffers(factory, buffers):
     assert _bytes(jax.eval_shape(factory(1e-3).init, params)) / _bytes(params) == pytest.approx(buffers, 1e-4)
 
 
-@pytest.mark.parametrize("factory", [stam.stam, stam.stam_lite])
-@pytest.mark.parametrize("tree", TREES)
-# JAX 0.10 copies a half-precision momentum once. A float32 copy of anything would take 2.
-@pytest.mark.parametrize(("dtype", "share"), [(jnp.float32, 0.05), (jnp.bfloat16, 1.05)])
-def test_a_donated_step_needs_almost_no_temporaries(factory, tree, dtype, share):
-    optimizer, params = factory(1e-3), _abstract(TREES[tree], dtype)
+def _temporaries(optimizer, params):
+    """Of a donated step, as a share of the parameters."""
 
     @jax.jit(donate_argnums=(0, 1))
     def step(params, state, grads):
@@ -45,7 +41,18 @@ def test_a_donated_step_needs_almost_no_temporaries(factory, tree, dtype, share)
         return optax.apply_updates(params, updates), state
 
     compiled = step.lower(params, jax.eval_shape(optimizer.init, params), params).compile()
-    assert compiled.memory_analysis().temp_size_in_bytes < share * _bytes(params)
+    return compiled.memory_analysis().temp_size_in_bytes / _bytes(params)
+
+
+@pytest.mark.parametrize("factory", [stam.stam, stam.stam_lite])
+@pytest.mark.parametrize("tree", TREES)
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
+def test_a_donated_step_needs_almost_no_temporaries(factory, tree, dtype):
+    assert _temporaries(factory(1e-3), _abstract(TREES[tree], dtype)) < 0.05
+
+
+def test_the_light_mode_makes_no_copy_of_a_table():
+    assert _temporaries(stam.stam_auto(light=True), _abstract(TREES["table"])) < 0.05
 
 
 @pytest.mark.parametrize("factory", [stam.stam, stam.stam_lite])
