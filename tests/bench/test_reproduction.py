@@ -6,8 +6,9 @@ from stam_bench.analysis import published
 from stam_bench.experiments import EXPERIMENTS
 from stam_bench.experiments.experiment import Inputs
 
-TOLERANCES = {"phase2": 0.002, "phase3": 0.002, "phase5e": 0.002, "phase9": 0.002, "phase10": 0.001}
-SENSITIVE_TO_ROUNDING = {("phase9", "rmsprop"): 0.005}  # its mean differs between instruction sets
+# In phase 9, a change in the rate's seventh digit moves a mean by up to 0.002, and RMSProp's by up to 0.009.
+TOLERANCES = {"phase2": 0.002, "phase3": 0.002, "phase5e": 0.002, "phase9": 0.004, "phase10": 0.001}
+SENSITIVE_TO_ROUNDING = {("phase9", "rmsprop"): 0.012}
 
 
 @pytest.mark.parametrize("phase", TOLERANCES)
