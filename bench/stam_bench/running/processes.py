@@ -1,6 +1,7 @@
 """Doing the work in a process for each core, since a tiny task cannot keep more than one busy."""
 
 import os
+import warnings
 from collections.abc import Iterable
 from concurrent.futures import BrokenExecutor
 from typing import NamedTuple, cast
@@ -27,6 +28,8 @@ class _Processes(NamedTuple):
     devices: int = 1
 
     def finish(self, work: Iterable[Work], advance: Advance) -> Done:
+        # Joblib replaces a worker whose memory has grown, as it does with compiled programs. No work is lost.
+        warnings.filterwarnings("ignore", "A worker stopped while some jobs", UserWarning)
         pool = joblib.Parallel(
             self.processes,
             return_as="generator_unordered",
