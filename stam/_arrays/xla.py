@@ -14,7 +14,7 @@ from stam._arrays.dtypes import widen, working_dtype
 
 
 def inlining[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """For a jitted function without loops or branches. Each `jnp` call in it would trace a program of its own."""
+    """`function`, traced as one program and not as one for each `jnp` call. It must have no loop or branch."""
     return jax.disable_jit()(function)
 
 
