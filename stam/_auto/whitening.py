@@ -131,8 +131,8 @@ def whiten(
     decay = jax.lax.stop_gradient(warm_decay(b2, observed.astype(pool.dtype)))
 
     measured = jax.lax.stop_gradient(gradients)
-    squares = pool.in_turn(lambda batch, token: xla.row_and_column_squares(batch.matrices(measured, token)))
-    lines = jnp.abs(pool.join_lines(squares)) / pool.line_lengths
+    line_sums = pool.in_turn(lambda batch, token: xla.row_and_column_squares(batch.matrices(measured, token)))
+    lines = jnp.abs(pool.join_lines(line_sums)) / pool.line_lengths
     mean_square = pool.over_lines(lines)
     cut = spike_factor(mean_square, state.power)
     power = moving_average(state.power, cut * mean_square, decay)
@@ -144,16 +144,17 @@ def whiten(
     paces = pool.split(pace(observed.astype(pool.dtype), active))
     is_finite = jnp.isfinite(mean_square).all() & (True if loss is None else jnp.isfinite(loss))
     handover = Handover(is_forgotten=observed & (_FORGETTING_PERIOD - 1) == 0, is_replaced=is_finite)
-    leaves, roots, squares, overlaps = zip(
+    members, roots, squares, overlaps = zip(
         *_whitened_batches(pool, gradients, factors, state.roots, paces, latest, handover), strict=True
     )
 
+    leaves = pool.by_leaf(members)
     square = pool.join(squares) / pool.each(lambda layout: layout.size)
     whitened_power = next_whitened_power(state.whitened_power, square, observed.astype(pool.dtype))
     return (
         Whitened(
-            leaves=pool.by_leaf(leaves),
-            sample=pool.sample(pool.by_leaf(leaves)),
+            leaves=leaves,
+            sample=pool.sample(leaves),
             gradient_sample=gradient_sample,
             gain=gain(square, whitened_power),
             mean_square=cut * mean_square,

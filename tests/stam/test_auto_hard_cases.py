@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import jax.random as jr
 import optax
 import pytest
+from contract.harness import reading_the_loss
 from sklearn.datasets import load_breast_cancer
 
 import stam
@@ -244,19 +245,12 @@ def test_a_random_start_that_looks_trained_can_still_go_far():
 def test_logits_that_are_masked_out_stay_so_and_the_others_are_learnt(forbidden):
     allowed = jnp.tri(12, dtype=bool)
     truth = jax.nn.softmax(jnp.where(allowed, jr.normal(jr.key(1), (12, 12)), -jnp.inf))
-    start = {"logits": jnp.where(allowed, 0.0, forbidden), "mask": jnp.where(allowed, 0.0, forbidden)}
-    optimizer = stam.stam_auto(total_steps=300)
+    start = dict.fromkeys(("logits", "mask"), jnp.where(allowed, 0.0, forbidden).astype(jnp.float32))
 
-    def loss(params):
+    def loss(params, *_):
         return jnp.sum((jax.nn.softmax(params["logits"]) - truth) ** 2)
 
-    def step(carry, _):
-        value, grads = jax.value_and_grad(loss)(carry[0])
-        updates, state = optimizer.update(grads, carry[1], carry[0], value=value)
-        return (optax.apply_updates(carry[0], updates), state), None
-
-    start = jax.tree.map(lambda leaf: leaf.astype(jnp.float32), start)
-    (end, _), _ = jax.lax.scan(step, (start, optimizer.init(start)), length=300)
+    end, _ = train(loss, start, 300, lambda steps: reading_the_loss(auto(steps), loss))
     assert loss(end) < 1e-4 * loss(start)
     assert (end["mask"] == start["mask"]).all() and (end["logits"][~allowed] == forbidden).all()
 

@@ -35,8 +35,9 @@ def _against_step_size(runs: pd.DataFrame, loss_name: str, with_bound: bool) -> 
     figure, (loss, index) = panels(2, height=3.1)
     figure.set_figwidth(8)
     means = runs.groupby(["optimizer", "learning_rate"])[["final_loss", "bound", "index"]].mean()
+    drawn = drawable(means)
     for name in plotted(runs["optimizer"]):
-        own = drawable(means).loc[name]
+        own = drawn.loc[name]
         loss.plot(own["final_loss"], **look(name))
         index.plot(own["index"], **look(name))
         if with_bound:

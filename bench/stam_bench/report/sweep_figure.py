@@ -19,10 +19,11 @@ def sweep_figures(stored: Mapping[str, Results]) -> Iterator[Drawing]:
     indices = results.curves(runs, "stability_index").mean(axis=1, dtype=float)
     runs = runs.assign(index=np.where(runs["status"] == "ok", indices, np.inf))
     means = runs.groupby(["optimizer", "learning_rate"])[["final_loss", "index"]].mean()
+    drawn = drawable(means)
     figure, (loss, index) = panels(2, height=3.3)
     figure.set_figwidth(9)
     for name, look in looks_for(list(dict.fromkeys(runs["optimizer"]))).items():
-        own = drawable(means).loc[name]
+        own = drawn.loc[name]
         look |= {"label": " " + about["labels"].get(name, name)}  # a legend hides labels that begin with _
         for axis, column in ((loss, "final_loss"), (index, "index")):
             if np.isfinite(own.index).all():
