@@ -1,17 +1,23 @@
 """Whatever the gradients, the rate of `stam_auto` is bounded, and weights cannot grow exponentially.
 
 Bounded. log ρ is clipped to [LOWEST, HIGHEST] and then to the logarithm of `highest_rate` over the prior. So a rate is
-at most e^HIGHEST times its prior, and at most a fixed share of the tensor's size.
+at most e^HIGHEST times its prior, and at most a fixed share of the tensor's size. On a stream, `urgency` multiplies that.
+It compares two averages of the same squares, and the short one gives none of them over 40 times the weight that the long
+one does. So it is at most √40, and the user's ceiling holds all the same.
 
 Not exponential. `gain` holds a whitened gradient's mean square to LARGEST_POWER, and the direction is a weighted mean
 of those. The decay lengthens the weights by at most a few times the rate. The prior grows only as the root of the size
 s. So s′ ≤ s + K·√s for a constant K, hence √s′ ≤ √s + K/2, and after t steps s is at most quadratic in t.
 """
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 
+import stam
 from stam._rules import rate, whitening
 
 
@@ -33,3 +39,28 @@ def test_the_prior_grows_as_the_root_of_the_size(scale, growth, fan, horizon):
 @given(floats(0, 1e12), floats(0, 1e12))
 def test_a_whitened_gradient_has_a_bounded_mean_square(sample, power):
     assert sample * whitening.gain(sample, power) ** 2 <= whitening.LARGEST_POWER * 1.001
+
+
+@jax.jit
+def on_a_stream(gradients, ceiling):
+    """Each step's rate, and the highest that it could have had without urgency. The weights stay still."""
+    optimizer, weights = stam.stam_auto(ceiling), jnp.ones(200)
+
+    def step(state, gradient):
+        state = optimizer.update(gradient * weights, state, weights)[1]
+        horizon = rate.Clock(state.count.astype(float), None).horizon
+        return state, (state.rate, rate.highest_rate(stam.AutoRule().largest_step, state.fan, state.scale, horizon))
+
+    return jax.lax.scan(step, optimizer.init(weights), gradients)[1]
+
+
+@given(arrays(np.float32, 20, elements=st.floats(2.0**-10, 2.0**10, width=32)), floats(1e-3, 10))
+def test_a_jump_of_the_gradient_raises_the_rate_of_a_stream_by_a_bounded_factor(jumps, ceiling):
+    rates, highest = on_a_stream(jnp.concatenate([jnp.ones(200), jumps]), ceiling)
+    assert (rates <= 1.001 * jnp.minimum(40**0.5 * highest, ceiling)).all()
+
+
+@given(floats(2, 100))
+def test_the_rate_of_a_stream_follows_a_jump_at_once(jump):
+    rates, _ = on_a_stream(jnp.ones(220).at[-1].set(jump), jnp.inf)
+    np.testing.assert_allclose(rates[-1] / rates[-2], jnp.sqrt((0.6 + 0.4 * jump**2) / (0.99 + 0.01 * jump**2)), 0.02)

@@ -18,7 +18,7 @@ from stam._rules import decay
 from stam._rules import rate as rules
 from stam._rules.momentum import moving_average, warm_decay
 from stam._rules.prior import without_masks
-from stam._rules.rate import RECENT_DECAY, AutoRule, Clock
+from stam._rules.rate import LATEST_DECAY, RECENT_DECAY, AutoRule, Clock
 
 
 class _Evidence(NamedTuple):
@@ -46,15 +46,17 @@ def control(
 ) -> AutoState:
     """The state with its new `rate`, `restraint` and `momentum_share`. It already holds this step's whitening."""
     weights = jax.lax.stop_gradient(weights)
-    sampled_weights = without_masks(pool.sample(weights), whitened.gradient_sample)
+    sample = pool.sample(weights)
+    sampled_weights = without_masks(sample, whitened.gradient_sample)
     size = jnp.sqrt(_mean_square(sampled_weights))
-    state = _measured(pool, state, weights, size, whitened, clock, rule)
+    state = _measured(pool, state, weights, size, (sampled_weights != sample).any(-1), whitened, clock, rule)
     evidence, state = _observe(state, whitened, sampled_weights, clock.window)
 
     prior = rules.prior_rate(rule.reach * state.reach_share, state.fan, state.scale, size, clock.horizon)
     highest = rules.highest_rate(rule.largest_step, state.fan, jnp.maximum(size, state.least_size), clock.horizon)
-    search = rules.search_drive(evidence.agreement, evidence.clarity, clock.window, clock.total_steps is None)
-    settle = rule.settle_gain * rules.settle_drive(evidence.persistence, state.log_rate, state.reach_share < 1)
+    search = rules.search_drive(evidence.agreement, evidence.clarity, clock.window)
+    is_trained = state.reach_share < 1
+    settle = rule.settle_gain * rules.settle_drive(evidence.persistence, state.log_rate, is_trained, clock.is_stream)
     lift = rule.lift_gain * rules.lift_drive(evidence.promise, state.log_rate)
     warm_up = clock.warm_up(state.fan)
     log_rate = rules.next_log_rate(
@@ -64,7 +66,8 @@ def control(
         rules.trust_in_a_rise(warm_up * clock.cool_down, evidence.evenness),
         jnp.log(highest / prior),
     )
-    rate = jnp.minimum(prior * jnp.exp(log_rate) * warm_up, ceiling) * clock.cool_down
+    urgency = rules.urgency(state.latest_power, state.power) if clock.is_stream else 1
+    rate = jnp.minimum(prior * jnp.exp(log_rate) * warm_up * urgency, ceiling) * clock.cool_down
     new = state._replace(
         log_rate=log_rate, rate=rate, momentum_share=rules.momentum_share(rule.averaging_gain, state.swing)
     )
@@ -97,6 +100,7 @@ def _observe(
     usual_slope = moving_average(state.usual_slope, jnp.abs(along_weights), warm_decay(B2, observed))
     new = state._replace(
         magnitude=moving_average(state.magnitude, jnp.sqrt(whitened.mean_square), warm_decay(B2, observed)),
+        latest_power=moving_average(state.latest_power, whitened.mean_square, warm_decay(LATEST_DECAY, observed)),
         recent=moving_average(state.recent, gradient, RECENT_DECAY),
         recent_power=moving_average(state.recent_power, power, RECENT_DECAY),
         swing=rules.next_swing(state.swing, agreement),
@@ -120,6 +124,7 @@ def _measured(
     state: AutoState,
     weights: list[Array],
     size: Array,
+    has_mask: Array,
     whitened: Whitened,
     clock: Clock,
     rule: AutoRule,
@@ -127,7 +132,7 @@ def _measured(
     """Weights are read at the first step and not by `init`, since people load a checkpoint in between."""
     is_first = state.count == 0
     trained = inspect_weights(pool, weights, is_first)
-    look = first_look(pool, size, whitened, trained, clock.horizon, rule)
+    look = first_look(pool, size, has_mask, whitened, trained, clock.horizon, rule)
     look = look._replace(log_rate=jnp.where(is_first, look.log_rate, state.log_rate))  # an upgraded state has its own
     known = FirstLook(*(getattr(state, name) for name in FirstLook._fields))
     return state._replace(**optax.tree.where(state.scale > 0, known, look)._asdict())

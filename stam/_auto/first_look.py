@@ -30,18 +30,21 @@ class FirstLook(NamedTuple):
     log_rate: Float[Array, " tensors"]
 
 
-def first_look(pool: Pool, size: Array, whitened: Whitened, looks: Array, horizon: Array, rule: AutoRule) -> FirstLook:
+def first_look(
+    pool: Pool, size: Array, has_mask: Array, whitened: Whitened, looks: Array, horizon: Array, rule: AutoRule
+) -> FirstLook:
     """`size` is that of the weights, and `looks` says which of them look trained."""
     elements, is_matrix = pool.each(lambda layout: layout.size), pool.flags(lambda layout: layout.is_matrix)
     longer, shorter = pool.each(lambda layout: max(layout.sides)), pool.each(lambda layout: min(layout.sides))
     fan = jnp.where(is_matrix, prior.fan(longer, shorter, whitened.active), elements)
     width = jnp.where(is_matrix, shorter, elements)
+    is_thin = shorter < _SMALLEST_PATCH
+    can_tell = ~is_thin & ~has_mask  # a mask would look like a pattern that was learnt
     # A frozen model has no vote on its adapters.
-    can_tell = shorter >= _SMALLEST_PATCH
     is_trained = prior.is_trained(looks & can_tell, can_tell, jnp.where(whitened.mean_square > 0, elements, 0))
     has_own_unit = ~is_matrix & (size > 0)
     return FirstLook(
-        *prior.scale_and_least_size(size, fan, has_own_unit, is_trained & ~can_tell),
+        *prior.scale_and_least_size(size, fan, has_own_unit, is_trained & is_thin),
         fan=fan,
         reach_share=jnp.where(is_trained, prior.trained_share(rule.trained_reach, width, horizon), 1).astype(
             pool.dtype

@@ -45,13 +45,12 @@ class AutoRule(NamedTuple):
     """How far the momentum takes over the direction while the gradient swings to and fro."""
 
 
-RECENT_DECAY = 0.85
+RECENT_DECAY, LATEST_DECAY = 0.85, 0.6
 LOWEST, HIGHEST = -25.0, 9.0
 """The bounds of log ρ."""
 _COOL_DOWN = 0.5
-_FIRST_HORIZON, _FIRST_WARM_UP = 100, 300
+_FIRST_HORIZON, _HORIZON_PER_STEP, _FIRST_WARM_UP = 100, 25, 300
 _NOISE, _SHORT_WINDOW = 0.3, 100  # a clarity that a single noisy number seldom exceeds within so many steps
-_GREED = 0.04
 _FITTED = 0.3  # an evenness below which the data counts as fitted
 _STRONGEST_LIFT = 3.0
 _SWING_DECAY = 0.95
@@ -63,28 +62,35 @@ class Clock(NamedTuple):
     total_steps: ArrayLike | None
 
     @property
+    def is_stream(self) -> bool:
+        return self.total_steps is None
+
+    @property
     def horizon(self) -> Float[Array, ""]:
         """The length of the run or, for a stream, some multiple of what has passed."""
-        if self.total_steps is None:
-            return _FIRST_HORIZON + 10 * self.step
+        if self.is_stream:
+            return _FIRST_HORIZON + _HORIZON_PER_STEP * self.step
         return jnp.asarray(self.total_steps, self.step.dtype)
 
     def warm_up(self, fan: Numbers) -> Numbers:
         """A straight line from 0 to 1 over 1.5% of the run, or up to 10% for a wide tensor, which whitens later."""
         share = jnp.clip(fan / 4000, 0.015, 0.1)
-        return jnp.minimum(self.step / (share * (_FIRST_WARM_UP if self.total_steps is None else self.horizon)), 1)
+        return jnp.minimum(self.step / (share * (_FIRST_WARM_UP if self.is_stream else self.horizon)), 1)
 
     @property
     def cool_down(self) -> Float[Array, ""]:
         """1, and then a straight line to almost 0 at the last step, where it stays. A stream has none."""
-        if self.total_steps is None:
+        if self.is_stream:
             return jnp.ones_like(self.step)
         return jnp.minimum(jnp.maximum(self.horizon - self.step + 1, 1) / (_COOL_DOWN * self.horizon), 1)
 
     @property
     def window(self) -> Float[Array, ""]:
-        """The steps that persistence is measured over. It stays under half of the past, to forget the first descent."""
-        return jnp.maximum(10, jnp.minimum(self.step / 2, self.horizon / 6))
+        """The steps that persistence is measured over. It stays under half of the past, to forget the first descent.
+
+        A stream's is short. Over a long one, the moves that follow a wandering target cancel, and look like jitter.
+        """
+        return jnp.maximum(10, jnp.minimum(self.step / 2, _SHORT_WINDOW if self.is_stream else self.horizon / 6))
 
 
 def prior_rate(reach: Numbers, fan: Numbers, scale: Numbers, size: Numbers, horizon: Float[Array, ""]) -> Numbers:
@@ -102,26 +108,35 @@ def clarity(recent_square: Numbers, recent_power: Numbers, step: Float[Array, ""
     return jnp.minimum(quotient(recent_square, recent_power * (1 - RECENT_DECAY ** (step - 1))), 1)
 
 
-def search_drive(agreement: Numbers, clarity: Numbers, window: Float[Array, ""], is_stream: bool) -> Numbers:
+def search_drive(agreement: Numbers, clarity: Numbers, window: Float[Array, ""]) -> Numbers:
     """Up while a clear signal goes on, and down when it turns back. `agreement` is the cosine with the recent mean.
 
     A clarity counts from 1 − 0.7·¹²√min(100/window, 1). In a long window, noise has many chances to look clear, and a
-    few false alarms would outweigh the settling. A stream must keep up with its target at any age, so there it counts
-    from 0.3, and agreement within the noise counts a little too.
+    few false alarms would outweigh the settling.
     """
-    room = (1 - _NOISE) * (1 if is_stream else jnp.minimum(_SHORT_WINDOW / window, 1) ** (1 / 12))
-    return agreement * (jnp.maximum(1 - (1 - clarity) / room, 0) + (_GREED if is_stream else 0))
+    room = (1 - _NOISE) * jnp.minimum(_SHORT_WINDOW / window, 1) ** (1 / 12)
+    return agreement * jnp.maximum(1 - (1 - clarity) / room, 0)
 
 
-def settle_drive(persistence: Numbers, log_rate: Numbers, is_trained: Flags) -> Numbers:
-    """⁴√persistence − √((1 + ∛ρ)/2), with ρ² for ∛ρ if the weights are trained and ρ is above 1.
+def settle_drive(persistence: Numbers, log_rate: Numbers, is_trained: Flags, is_stream: bool) -> Numbers:
+    """⁴√persistence − √((1 + ∛ρ)/2). If ρ is above 1, ∛ρ becomes ρ² for trained weights, or else 1 on a stream.
 
     Persistence is 1 for independent noise, more if the weights are going somewhere, and less if they only jitter
     about a minimum. So noise draws the rate to its prior, and a rate above the prior must keep earning its place.
     That is harder for trained weights, which have more to lose: learning a small data set by heart persists too.
+    A stream's prior fades with its age, while its target moves as fast as ever.
     """
-    exponent = jnp.where(is_trained & (log_rate > 0), 2 * log_rate, log_rate / 3)
-    return persistence**0.25 - jnp.sqrt((1 + jnp.exp(exponent)) / 2)
+    above = jnp.where(is_trained, 2 * log_rate, 0 if is_stream else log_rate / 3)
+    return persistence**0.25 - jnp.sqrt((1 + jnp.exp(jnp.where(log_rate > 0, above, log_rate / 3))) / 2)
+
+
+def urgency(latest_power: Numbers, power: Numbers) -> Numbers:
+    """√max(latest_power/power, 1), which multiplies the rate on a stream.
+
+    Whitening gives steps of one size whatever the error. This gives long ones just after the target has jumped, so that
+    the rate can be low in between.
+    """
+    return jnp.sqrt(jnp.maximum(quotient(latest_power, power), 1))
 
 
 def lift_drive(promise: Numbers, log_rate: Numbers) -> Numbers:

@@ -42,10 +42,14 @@ def layers(*sizes, seed=1):
     return [(jr.normal(jr.key(key), (a, b)) / a**0.5, jnp.zeros(b)) for key, (a, b) in pairs]
 
 
-def cross_entropy(params, x, labels):
+def network(params, x, activation):
     for weight, bias in params[:-1]:
-        x = jax.nn.relu(x @ weight + bias)
-    return optax.softmax_cross_entropy_with_integer_labels(x @ params[-1][0] + params[-1][1], labels).mean()
+        x = activation(x @ weight + bias)
+    return x @ params[-1][0] + params[-1][1]
+
+
+def cross_entropy(params, x, labels):
+    return optax.softmax_cross_entropy_with_integer_labels(network(params, x, jax.nn.relu), labels).mean()
 
 
 def test_a_recommender_leaves_its_plateau():
@@ -230,6 +234,23 @@ def test_a_stream_that_was_solved_follows_a_jump_of_its_target():
     assert losses[1:, 300:].mean() < 0.01 * losses[1:, :10].mean()
 
 
+def test_a_stream_that_jumps_often_stays_near_tuned_adam():
+    teachers = [layers(8, 4, 2, seed=seed) for seed in (10, 20)]
+
+    def loss(params, key, step):
+        x, angle = jr.normal(key, (4, 8)), step // 50
+        first, second = (network(teacher, x, jnp.tanh) for teacher in teachers)
+        return jnp.mean((network(params, x, jnp.tanh) - first * jnp.cos(angle) - second * jnp.sin(angle)) ** 2)
+
+    def online(make):
+        return train(loss, layers(8, 16, 2), 4000, make)[1].mean()
+
+    def constant(rate):
+        return online(lambda _: optax.adam(rate, b1=0.5, b2=0.99))
+
+    assert online(lambda _: stam.stam_auto()) < 1.2 * jax.vmap(constant)(jnp.geomspace(1e-3, 0.1, 9)).min()
+
+
 def test_a_random_start_that_looks_trained_can_still_go_far():
     ratings = 30 * jr.uniform(jr.key(1), (40, 3)) @ jr.uniform(jr.key(2), (3, 40))
 
@@ -253,6 +274,14 @@ def test_logits_that_are_masked_out_stay_so_and_the_others_are_learnt(forbidden)
     end, _ = train(loss, start, 300, lambda steps: reading_the_loss(auto(steps), loss))
     assert loss(end) < 1e-4 * loss(start)
     assert (end["mask"] == start["mask"]).all() and (end["logits"][~allowed] == forbidden).all()
+
+
+@pytest.mark.parametrize("forbidden", [-1e4, -1e9, -jnp.inf])
+def test_a_mask_does_not_make_a_fresh_matrix_look_trained(forbidden):
+    allowed, optimizer = jnp.tri(32, dtype=bool), auto(100)
+    weights = jnp.where(allowed, jr.normal(jr.key(1), (32, 32)), forbidden)
+    _, state = optimizer.update(jnp.where(allowed, 1.0, 0.0), optimizer.init(weights), weights)
+    assert state.reach_share == 1
 
 
 def test_one_batch_of_nan_is_survived():

@@ -116,7 +116,8 @@ def test_tensors_that_show_nothing_follow_the_vote():
         (40, 1000, 1000, [1, 0.8, 0.4], 1, 20),
         (751, 1000, 1000, [1, 1, 1], 0.5, 1000 / 6),
         (1500, 1000, 1000, [1, 1, 1], 1 / 500, 1000 / 6),
-        (3, None, 130, [2 / 3, 0.2, 0.1], 1, 10),
+        (3, None, 175, [2 / 3, 0.2, 0.1], 1, 10),
+        (1000, None, 25_100, [1, 1, 1], 1, 100),
     ],
 )
 def test_the_clock(step, total, horizon, warm_up, cool_down, window):
@@ -133,11 +134,13 @@ def test_the_rate():
     gives([7 * 0.3 / 5 / 10, 7 * 0.9 / 5 / 10], rate.prior_rate, [7.0] * 2, [625.0] * 2, [0.3] * 2, [0.1, 2.7], 100.0)
     gives(0.7 * 7 / 3, lambda *arrays: rate.highest_rate(0.3, *arrays), 81.0, 7.0, 100.0)
     gives([0.3 / (3 * (1 - 0.85**3)), 1], rate.clarity, [0.3, 9.0], [3.0, 3.0], 4.0)
-    gives([-0.15, 0], lambda *arrays: rate.search_drive(*arrays, False), [-0.3, -0.3], [0.65, 0.2], 50.0)
-    gives([-0.06, 0], lambda *arrays: rate.search_drive(*arrays, False), [-0.3, -0.3], [0.72, 0.6], 100 * 2.0**12)
-    gives(-0.3 * 0.54, lambda *arrays: rate.search_drive(*arrays, True), -0.3, 0.65, 1e6)
+    gives([-0.15, 0], rate.search_drive, [-0.3, -0.3], [0.65, 0.2], 50.0)
+    gives([-0.06, 0], rate.search_drive, [-0.3, -0.3], [0.72, 0.6], 100 * 2.0**12)
     log_rates, trained = [0.0, 3 * math.log(7), math.log(7) / 2, 3 * math.log(0.28)], [False, False, True, True]
-    gives([0, 3 - 2, 3 - 2, 3 - 0.8], rate.settle_drive, [1.0, 81.0, 81.0, 81.0], log_rates, trained)
+    evidence = [1.0, 81.0, 81.0, 81.0], log_rates, trained
+    gives([0, 3 - 2, 3 - 2, 3 - 0.8], lambda *arrays: rate.settle_drive(*arrays, False), *evidence)
+    gives([0, 3 - 1, 3 - 2, 3 - 0.8], lambda *arrays: rate.settle_drive(*arrays, True), *evidence)
+    gives([3, 1, 1], rate.urgency, [18.0, 0.5, 0.0], [2.0, 2.0, 0.0])
     gives(0.19 + 0.03, rate.next_swing, 0.2, -0.6)
     gives([0.5, 0.9], lambda swing: rate.momentum_share(2.0, swing), [-0.4, math.log(3)])
     promises, log_rates = [1.0, 1.0, 1.0, 0.01, 0.0, 16.99], [-5.0, -0.5, 2.0, -9.0, -9.0, -9.0]
