@@ -1,9 +1,10 @@
 """Whatever the gradients, the rate of `stam_auto` is bounded, and weights cannot grow exponentially.
 
 Bounded. log ρ is clipped to [LOWEST, HIGHEST] and then to the logarithm of `highest_rate` over the prior. So a rate is
-at most e^HIGHEST times its prior, and at most a fixed share of the tensor's size. On a stream, `urgency` multiplies that.
-It compares two averages of the same squares, and the short one gives none of them over 40 times the weight that the long
-one does. So it is at most √40, and the user's ceiling holds all the same.
+at most e^HIGHEST times its prior, and at most a fixed share of the tensor's size.
+
+Streams. There `urgency` multiplies the rate. It compares two averages of the same squares, and the short one gives none
+of them over 40 times the weight that the long one does. So it is at most √40, and the user's ceiling still holds.
 
 Not exponential. `gain` holds a whitened gradient's mean square to LARGEST_POWER, and the direction is a weighted mean
 of those. The decay lengthens the weights by at most a few times the rate. The prior grows only as the root of the size
