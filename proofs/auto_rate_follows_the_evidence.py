@@ -8,6 +8,10 @@ a floor.
 
 Others' jitter. A tensor whose step promises less than the others' is lifted, but never past its prior.
 
+Jumps. On a stream, one odd gradient of any size counts as a few usual ones, so the rate changes by a bounded factor.
+Large gradients that keep agreeing raise `latest_size` geometrically, and `alarm_drive` adds its logarithm to log ρ at
+every step. So a rate that a quiet spell has brought low is back near its prior within a few steps.
+
 Scale. Multiplying the gradients by c multiplies every power by c², and each row's and column's factor by 1/√c. The
 whitened gradient is unchanged, and the rate reads nothing else but ratios.
 """
@@ -72,6 +76,29 @@ def test_only_the_tensor_that_promises_less_is_lifted(seed):
         beside_a_louder_tensor(gradients, gain) for gain in (stam.AutoRule().lift_gain, 0.0)
     )
     assert loud + 1 < quiet < 0 and abs(loud - unlifted) < 0.5
+
+
+@jax.jit
+def rates_on_a_stream(gradients):
+    optimizer, weights = stam.stam_auto(), jnp.zeros(SHAPE)
+
+    def step(state, own):
+        state = optimizer.update(own, state, weights)[1]
+        return state, (state.rate[0], state.log_rate[0])
+
+    return jax.lax.scan(step, optimizer.init(weights), gradients)[1]
+
+
+@few
+@given(seeds, st.floats(30, 1e6))
+def test_a_stream_passes_over_one_odd_gradient_and_answers_a_jump(seed, size):
+    quiet, large = np.diff(noise(seed, STEPS + 1), axis=0), size * noise(seed + 1, 1)[0]
+    odd, jumped = quiet.copy(), quiet.copy()
+    odd[-10] += large
+    jumped[-10:] += large
+    (usual, low), (disturbed, _), (_, raised) = map(rates_on_a_stream, (quiet, odd, jumped), strict=True)
+    assert (disturbed < 3 * usual).all()
+    assert low[-1] < -5 and raised[-1] > -1
 
 
 @few

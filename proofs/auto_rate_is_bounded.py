@@ -3,8 +3,7 @@
 Bounded. log ρ is clipped to [LOWEST, HIGHEST] and then to the logarithm of `highest_rate` over the prior. So a rate is
 at most e^HIGHEST times its prior, and at most a fixed share of the tensor's size.
 
-Streams. There `urgency` multiplies the rate. It compares two averages of the same squares, and the short one gives none
-of them over 40 times the weight that the long one does. So it is at most √40, and the user's ceiling still holds.
+Streams. There `urgency` multiplies the rate, and the result is cut to that same share and to the user's ceiling.
 
 Not exponential. `gain` holds a whitened gradient's mean square to LARGEST_POWER, and the direction is a weighted mean
 of those. The decay lengthens the weights by at most a few times the rate. The prior grows only as the root of the size
@@ -44,7 +43,7 @@ def test_a_whitened_gradient_has_a_bounded_mean_square(sample, power):
 
 @jax.jit
 def on_a_stream(gradients, ceiling):
-    """Each step's rate, and the highest that it could have had without urgency. The weights stay still."""
+    """Each step's rate, and the highest that it may be. The weights stay still."""
     optimizer, weights = stam.stam_auto(ceiling), jnp.ones(200)
 
     def step(state, gradient):
@@ -56,12 +55,6 @@ def on_a_stream(gradients, ceiling):
 
 
 @given(arrays(np.float32, 20, elements=st.floats(2.0**-10, 2.0**10, width=32)), floats(1e-3, 10))
-def test_a_jump_of_the_gradient_raises_the_rate_of_a_stream_by_a_bounded_factor(jumps, ceiling):
+def test_no_jump_of_the_gradient_takes_the_rate_of_a_stream_past_its_bounds(jumps, ceiling):
     rates, highest = on_a_stream(jnp.concatenate([jnp.ones(200), jumps]), ceiling)
-    assert (rates <= 1.001 * jnp.minimum(40**0.5 * highest, ceiling)).all()
-
-
-@given(floats(2, 100))
-def test_the_rate_of_a_stream_follows_a_jump_at_once(jump):
-    rates, _ = on_a_stream(jnp.ones(220).at[-1].set(jump), jnp.inf)
-    np.testing.assert_allclose(rates[-1] / rates[-2], jnp.sqrt((0.6 + 0.4 * jump**2) / (0.99 + 0.01 * jump**2)), 0.02)
+    assert (rates <= 1.001 * jnp.minimum(highest, ceiling)).all()

@@ -14,11 +14,11 @@ from stam._auto.first_look import FirstLook, first_look, inspect_weights
 from stam._auto.pool import Pool
 from stam._auto.state import AutoState
 from stam._auto.whitening import B2, Whitened
-from stam._rules import decay
+from stam._rules import decay, jumps
 from stam._rules import rate as rules
 from stam._rules.momentum import moving_average, warm_decay
 from stam._rules.prior import without_masks
-from stam._rules.rate import LATEST_DECAY, RECENT_DECAY, AutoRule, Clock
+from stam._rules.rate import RECENT_DECAY, AutoRule, Clock
 
 
 class _Evidence(NamedTuple):
@@ -59,15 +59,18 @@ def control(
     settle = rule.settle_gain * rules.settle_drive(evidence.persistence, state.log_rate, is_trained, clock.is_stream)
     lift = rule.lift_gain * rules.lift_drive(evidence.promise, state.log_rate)
     warm_up = clock.warm_up(state.fan)
+    alarm = jumps.alarm_drive(evidence.agreement, state.latest_size, state.magnitude) if clock.is_stream else 0
     log_rate = rules.next_log_rate(
-        state.log_rate,
+        state.log_rate + alarm,
         rule.search_gain * search,
         (settle + lift) / clock.window,
         rules.trust_in_a_rise(warm_up * clock.cool_down, evidence.evenness),
         jnp.log(highest / prior),
     )
-    urgency = rules.urgency(state.latest_power, state.power) if clock.is_stream else 1
-    rate = jnp.minimum(prior * jnp.exp(log_rate) * warm_up * urgency, ceiling) * clock.cool_down
+    rate = prior * jnp.exp(log_rate) * warm_up
+    if clock.is_stream:
+        rate = jnp.minimum(rate * jumps.urgency(state.latest_size, state.power), highest)
+    rate = jnp.minimum(rate, ceiling) * clock.cool_down
     new = state._replace(
         log_rate=log_rate, rate=rate, momentum_share=rules.momentum_share(rule.averaging_gain, state.swing)
     )
@@ -98,9 +101,11 @@ def _observe(
     agreement = quotient((gradient * state.recent.conj()).real.mean(-1), jnp.sqrt(power * recent_square))
     along_weights = (whitened.gradient_sample * sampled_weights.conj()).real.mean(-1)
     usual_slope = moving_average(state.usual_slope, jnp.abs(along_weights), warm_decay(B2, observed))
+    size = jnp.sqrt(whitened.mean_square)
+    magnitude = moving_average(state.magnitude, size, warm_decay(B2, observed))
     new = state._replace(
-        magnitude=moving_average(state.magnitude, jnp.sqrt(whitened.mean_square), warm_decay(B2, observed)),
-        latest_power=moving_average(state.latest_power, whitened.mean_square, warm_decay(LATEST_DECAY, observed)),
+        magnitude=magnitude,
+        latest_size=jumps.next_latest_size(state.latest_size, size, magnitude, observed),
         recent=moving_average(state.recent, gradient, RECENT_DECAY),
         recent_power=moving_average(state.recent_power, power, RECENT_DECAY),
         swing=rules.next_swing(state.swing, agreement),

@@ -39,8 +39,8 @@ class AutoState(NamedTuple):
     """The average of each whitened gradient's mean square, before its gain."""
     magnitude: Float[Array, " tensors"]
     """The average of each gradient's root mean square."""
-    latest_power: Float[Array, " tensors"]
-    """Each gradient's mean square, averaged over only the last few steps."""
+    latest_size: Float[Array, " tensors"]
+    """The root mean square of each tensor's last few gradients."""
     recent: Inexact[Array, "tensors sample"]
     """A short average of a sample of each whitened gradient, plus its decay."""
     recent_power: Float[Array, " tensors"]

@@ -45,7 +45,7 @@ class AutoRule(NamedTuple):
     """How far the momentum takes over the direction while the gradient swings to and fro."""
 
 
-RECENT_DECAY, LATEST_DECAY = 0.85, 0.6
+RECENT_DECAY = 0.85
 LOWEST, HIGHEST = -25.0, 9.0
 """The bounds of log ρ."""
 _COOL_DOWN = 0.5
@@ -128,15 +128,6 @@ def settle_drive(persistence: Numbers, log_rate: Numbers, is_trained: Flags, is_
     """
     above = jnp.where(is_trained, 2 * log_rate, 0 if is_stream else log_rate / 3)
     return persistence**0.25 - jnp.sqrt((1 + jnp.exp(jnp.where(log_rate > 0, above, log_rate / 3))) / 2)
-
-
-def urgency(latest_power: Numbers, power: Numbers) -> Numbers:
-    """√max(latest_power/power, 1), which multiplies the rate on a stream.
-
-    Whitening gives steps of one size whatever the error. This gives long ones just after the target has jumped, so that
-    the rate can be low in between.
-    """
-    return jnp.sqrt(jnp.maximum(quotient(latest_power, power), 1))
 
 
 def lift_drive(promise: Numbers, log_rate: Numbers) -> Numbers:

@@ -251,6 +251,31 @@ def test_a_stream_that_jumps_often_stays_near_tuned_adam():
     assert online(lambda _: stam.stam_auto()) < 1.2 * jax.vmap(constant)(jnp.geomspace(1e-3, 0.1, 9)).min()
 
 
+def test_a_long_quiet_spell_does_not_leave_a_stream_slow_to_follow_a_jump():
+    targets = jr.normal(jr.key(1), (6, 12)) / 12**0.5
+
+    def loss(weights, key, step):
+        draws = jr.normal(key, (16, 13))
+        return jnp.mean((draws[:, :12] @ (weights - targets[step // 1000]) + 0.1 * draws[:, 12]) ** 2)
+
+    def excess(make):
+        return train(loss, jnp.zeros(12), 6000, make)[1][1000:].mean() - 0.1**2
+
+    best = jax.vmap(lambda rate: excess(lambda _: optax.adam(rate)))(jnp.geomspace(1e-3, 0.1, 9)).min()
+    assert excess(lambda _: stam.stam_auto()) < 3 * best
+
+
+def test_a_positive_number_stays_so_on_a_stream_that_jumps_a_hundredfold():
+    def last(seed):
+        def loss(rate, key, step):
+            waits = jnp.where(step // 300 % 2, 100, 1) * jr.exponential(jr.fold_in(key, seed), (16,))
+            return jnp.mean(rate * waits - jnp.log(rate))
+
+        return train(loss, jnp.ones(()), 3000, lambda _: stam.stam_auto())[0]
+
+    assert jax.vmap(last)(jnp.arange(16)) == pytest.approx(0.01, rel=0.5)
+
+
 def test_a_random_start_that_looks_trained_can_still_go_far():
     ratings = 30 * jr.uniform(jr.key(1), (40, 3)) @ jr.uniform(jr.key(2), (3, 40))
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from stam._rules import decay, loss_models, momentum, prior, rate, whitening
+from stam._rules import decay, jumps, loss_models, momentum, prior, rate, whitening
 from stam._rules.loss_models import Level
 from stam._rules.rate import Clock
 
@@ -130,6 +130,13 @@ def test_the_constants_of_the_rate_are_those_that_the_published_results_had():
     assert rate.AutoRule() == (2.6, 0.12, 3.6, 0.5, 0.15, 0.7, 0.3, 3.0, 1.0, 0.25, 8.0)
 
 
+def test_the_answer_to_a_jump():
+    sizes = [1.0, 1.0, 2.0], [2.0, 99.0, 99.0], [1.0, 3.0, 1.0]
+    gives([2.2**0.5, 58.2**0.5, 28**0.5], jumps.next_latest_size, *sizes, 9.0)
+    gives([3, 1, 1], jumps.urgency, [6.0, 0.5, 0.0], [4.0, 4.0, 0.0])
+    gives([-0.5 * math.log(3), 0, 0], jumps.alarm_drive, [-0.5, 0.5, 0.5], [12.0, 3.0, 0.0], [2.0, 2.0, 0.0])
+
+
 def test_the_rate():
     gives([7 * 0.3 / 5 / 10, 7 * 0.9 / 5 / 10], rate.prior_rate, [7.0] * 2, [625.0] * 2, [0.3] * 2, [0.1, 2.7], 100.0)
     gives(0.7 * 7 / 3, lambda *arrays: rate.highest_rate(0.3, *arrays), 81.0, 7.0, 100.0)
@@ -140,7 +147,6 @@ def test_the_rate():
     evidence = [1.0, 81.0, 81.0, 81.0], log_rates, trained
     gives([0, 3 - 2, 3 - 2, 3 - 0.8], lambda *arrays: rate.settle_drive(*arrays, False), *evidence)
     gives([0, 3 - 1, 3 - 2, 3 - 0.8], lambda *arrays: rate.settle_drive(*arrays, True), *evidence)
-    gives([3, 1, 1], rate.urgency, [18.0, 0.5, 0.0], [2.0, 2.0, 0.0])
     gives(0.19 + 0.03, rate.next_swing, 0.2, -0.6)
     gives([0.5, 0.9], lambda swing: rate.momentum_share(2.0, swing), [-0.4, math.log(3)])
     promises, log_rates = [1.0, 1.0, 1.0, 0.01, 0.0, 16.99], [-5.0, -0.5, 2.0, -9.0, -9.0, -9.0]
