@@ -10,7 +10,7 @@ Others' jitter. A tensor whose step promises less than the others' is lifted, bu
 
 Jumps. On a stream, one odd gradient of any size counts as a few usual ones, so the rate changes by a bounded factor.
 Large gradients that keep agreeing raise `latest_size` geometrically, and `alarm_drive` adds its logarithm to log ρ at
-every step. So a rate that a quiet spell has brought low is back near its prior within a few steps.
+every step. So a rate that a quiet spell has brought low rises over a thousandfold within ten steps.
 
 Scale. Multiplying the gradients by c multiplies every power by c², and each row's and column's factor by 1/√c. The
 whitened gradient is unchanged, and the rate reads nothing else but ratios.
@@ -98,7 +98,7 @@ def test_a_stream_passes_over_one_odd_gradient_and_answers_a_jump(seed, size):
     jumped[-10:] += large
     (usual, low), (disturbed, _), (_, raised) = map(rates_on_a_stream, (quiet, odd, jumped), strict=True)
     assert (disturbed < 3 * usual).all()
-    assert low[-1] < -5 and raised[-1] > -1
+    assert raised[-1] - low[-1] > np.log(1000)
 
 
 @few
