@@ -4,6 +4,7 @@ Bounded. log ρ is clipped to [LOWEST, HIGHEST] and then to the logarithm of `hi
 at most e^HIGHEST times its prior, and at most a fixed share of the tensor's size.
 
 Streams. There `urgency` multiplies the rate, and the result is cut to that same share and to the user's ceiling.
+`urgency` is at most √40, since its short average gives no gradient over 40 times the weight that its long one does.
 
 Not exponential. `gain` holds a whitened gradient's mean square to LARGEST_POWER, and the direction is a weighted mean
 of those. The decay lengthens the weights by at most a few times the rate. The prior grows only as the root of the size
