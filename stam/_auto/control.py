@@ -14,10 +14,10 @@ from stam._auto.first_look import FirstLook, first_look, inspect_weights
 from stam._auto.pool import Pool
 from stam._auto.state import AutoState
 from stam._auto.whitening import B2, Whitened
-from stam._rules import decay, jumps
+from stam._rules import decay, jumps, overfitting
 from stam._rules import rate as rules
 from stam._rules.momentum import moving_average, warm_decay
-from stam._rules.prior import without_masks
+from stam._rules.prior import is_mostly, without_masks
 from stam._rules.rate import RECENT_DECAY, AutoRule, Clock
 
 
@@ -50,7 +50,7 @@ def control(
     sampled_weights = without_masks(sample, whitened.gradient_sample)
     size = jnp.sqrt(_mean_square(sampled_weights))
     state = _measured(pool, state, weights, size, (sampled_weights != sample).any(-1), whitened, clock, rule)
-    evidence, state = _observe(state, whitened, sampled_weights, clock.window)
+    evidence, state = _observe(state, whitened, sampled_weights, size, clock.window)
 
     prior = rules.prior_rate(rule.reach * state.reach_share, state.fan, state.scale, size, clock.horizon)
     highest = rules.highest_rate(rule.largest_step, state.fan, jnp.maximum(size, state.least_size), clock.horizon)
@@ -81,17 +81,26 @@ def _restraint(pool: Pool, state: AutoState, size: Array, evenness: Array, clock
     elements, is_matrix = pool.each(lambda layout: layout.size), pool.flags(lambda layout: layout.is_matrix)
     # Without a matrix, the vectors are quantities that must end where the loss puts them.
     is_network, length = (is_matrix & (state.power > 0)).any(), jnp.maximum(size, state.scale)
+    is_trained = state.reach_share < 1
+    is_head = ~is_trained & is_mostly(is_trained, jnp.where(state.power > 0, elements, 0))
+    pull = jnp.where(is_head, jnp.maximum(state.pull, 0), state.pull)
+    fading = overfitting.fading(state.brief_size, state.peak_size, state.log_rate)
+    fitted = (
+        overfitting.uneven_decay(state.brief_size, state.brief_power)
+        + overfitting.saturation_decay(state.stretch, state.alignment, fading)
+        + jnp.where(is_head, overfitting.inflation_decay(state.stretch, state.scale, size), 0)
+    )
     return decay.total_decay(
-        jnp.where(elements > 1, rule.length_gain * decay.length_decay(state.pull, evenness, elements, length), 0),
+        jnp.where(elements > 1, rule.length_gain * decay.length_decay(pull, evenness, elements, length), 0),
         jnp.where(is_network, rule.hold * decay.holding_decay(state.rate, evenness, state.scale, size, clock.step), 0),
-        rule.fitted_decay * decay.fitted_decay(evenness, length),
+        rule.fitted_decay * fitted / length,
         is_matrix,
         state.rate,
     )
 
 
 def _observe(
-    state: AutoState, whitened: Whitened, sampled_weights: Array, window: Array
+    state: AutoState, whitened: Whitened, sampled_weights: Array, size: Array, window: Array
 ) -> tuple[_Evidence, AutoState]:
     observed = state.observed.astype(window.dtype)
     # With the decay, so that weights which it holds still do not seem to be going anywhere.
@@ -101,11 +110,15 @@ def _observe(
     agreement = quotient((gradient * state.recent.conj()).real.mean(-1), jnp.sqrt(power * recent_square))
     along_weights = (whitened.gradient_sample * sampled_weights.conj()).real.mean(-1)
     usual_slope = moving_average(state.usual_slope, jnp.abs(along_weights), warm_decay(B2, observed))
-    size = jnp.sqrt(whitened.mean_square)
-    magnitude = moving_average(state.magnitude, size, warm_decay(B2, observed))
+    gradient_size, brief = jnp.sqrt(whitened.mean_square), warm_decay(overfitting.BRIEF_DECAY, observed)
+    magnitude = moving_average(state.magnitude, gradient_size, warm_decay(B2, observed))
+    brief_size = moving_average(state.brief_size, gradient_size, brief)
     new = state._replace(
         magnitude=magnitude,
-        latest_size=jumps.next_latest_size(state.latest_size, size, magnitude, observed),
+        latest_size=jumps.next_latest_size(state.latest_size, gradient_size, magnitude, observed),
+        brief_size=brief_size,
+        brief_power=moving_average(state.brief_power, whitened.mean_square, brief),
+        peak_size=jnp.maximum(state.peak_size, brief_size),
         recent=moving_average(state.recent, gradient, RECENT_DECAY),
         recent_power=moving_average(state.recent_power, power, RECENT_DECAY),
         swing=rules.next_swing(state.swing, agreement),
@@ -113,12 +126,14 @@ def _observe(
         trend_noise=(1 - 1 / window) ** 2 * state.trend_noise + power / window**2,
         usual_slope=usual_slope,
         pull=decay.next_pull(state.pull, along_weights, usual_slope),
+        stretch=overfitting.next_stretch(state.stretch, along_weights),
+        alignment=overfitting.next_alignment(state.alignment, along_weights, gradient_size, size),
     )
     evidence = _Evidence(
         agreement=agreement,
         clarity=rules.clarity(recent_square, state.recent_power, observed),
         persistence=jnp.where(new.trend_noise > 0, quotient(_mean_square(new.trend), new.trend_noise), 1),
-        evenness=rules.evenness(new.magnitude, state.power),
+        evenness=rules.evenness(magnitude, state.power),
         promise=state.rate * whitened.gain * jnp.abs(whitened.overlap),
     )
     return jax.lax.stop_gradient(evidence), new

@@ -41,6 +41,12 @@ class AutoState(NamedTuple):
     """The average of each gradient's root mean square."""
     latest_size: Float[Array, " tensors"]
     """The root mean square of each tensor's last few gradients."""
+    brief_size: Float[Array, " tensors"]
+    """A short average of each gradient's root mean square."""
+    brief_power: Float[Array, " tensors"]
+    """The same average of its mean square."""
+    peak_size: Float[Array, " tensors"]
+    """The largest `brief_size` so far."""
     recent: Inexact[Array, "tensors sample"]
     """A short average of a sample of each whitened gradient, plus its decay."""
     recent_power: Float[Array, " tensors"]
@@ -55,6 +61,10 @@ class AutoState(NamedTuple):
     """The average size of the gradient's inner product with the weights, for each element."""
     pull: Float[Array, " tensors"]
     """A short average of that product over its usual size: positive if shorter weights would do better."""
+    stretch: Float[Array, " tensors"]
+    """An average of that product's sign: 1 if every batch asks for longer weights."""
+    alignment: Float[Array, " tensors"]
+    """The same average of the cosine between the weights and the way down."""
     scale: Float[Array, " tensors"]
     """Each tensor's unit of length; 0 until the first step has measured it."""
     least_size: Float[Array, " tensors"]

@@ -75,4 +75,8 @@ def looks_trained(
 
 def is_trained(looks_trained: Flags, can_tell: Flags, votes: Numbers) -> Flags:
     """Vectors and thin matrices show nothing, so they count as trained if most of the others' `votes` say so."""
-    return jnp.where(can_tell, looks_trained, votes.sum(where=looks_trained) > votes.sum(where=can_tell) / 2)
+    return jnp.where(can_tell, looks_trained, is_mostly(looks_trained, jnp.where(can_tell, votes, 0)))
+
+
+def is_mostly(flags: Flags, votes: Numbers) -> Bool[Array, ""]:
+    return votes.sum(where=flags) > votes.sum() / 2

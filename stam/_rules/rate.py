@@ -33,8 +33,8 @@ class AutoRule(NamedTuple):
     """The highest rate in a long run, as a share of a scalar's size. Wider tensors get less."""
     hold: float = 0.7
     """The decay that cancels the growth of weights through noise."""
-    fitted_decay: float = 0.3
-    """The decay of matrices once the data is fitted, as a share of their rate."""
+    fitted_decay: float = 0.25
+    """The strength of the decay of matrices that show signs of overfitting."""
     surprise: float = 3.0
     """Given the loss, a step may promise this multiple of the usual decrease, plus whatever the loss has risen by."""
     length_gain: float = 1.0

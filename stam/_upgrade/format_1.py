@@ -120,8 +120,8 @@ def _gradient_sizes(leaves: Sequence[PyTree], like: AutoState) -> dict[str, PyTr
     lines = np.resize(pool.on_lines(power), like.line_power.shape)
     cautious = jnp.full_like(power, _CAUTION)
     # The slope is that of a gradient along weights of size 1. Most are smaller, so lengths too move slowly at first.
-    sizes = dict.fromkeys(("magnitude", "usual_slope"), jnp.sqrt(power))
-    return {"power": power, "line_power": lines, "whitened_power": cautious} | sizes
+    sizes = dict.fromkeys(("magnitude", "brief_size", "usual_slope"), jnp.sqrt(power))
+    return {"power": power, "brief_power": power, "line_power": lines, "whitened_power": cautious} | sizes
 
 
 def _axes(shape: tuple[int, ...], stack: tuple[int, ...]) -> Axes:

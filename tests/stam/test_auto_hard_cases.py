@@ -86,6 +86,21 @@ def test_many_epochs_of_a_small_table_generalise_as_under_adam():
     assert fit_a_small_table(1000)[2] < 1.5 * fit_a_small_table(1000, adam(1e-3))[2]
 
 
+def test_full_batches_of_noisy_labels_do_not_make_a_classifier_certain():
+    x = jr.normal(jr.key(1), (1200, 8))
+    labels = (2 * x @ jr.normal(jr.key(2), (8, 2)) + jr.gumbel(jr.key(3), (1200, 2))).argmax(1)
+    params, losses = train(lambda params, *_: cross_entropy(params, x[:200], labels[:200]), layers(8, 32, 2), 1000)
+    assert 1e-4 < losses[-1] < 0.1
+    assert cross_entropy(params, x[200:], labels[200:]) < jnp.log(2)  # what a coin would lose
+
+
+@pytest.mark.parametrize("steps", [300, 3000])
+def test_a_matrix_without_noise_is_fitted_exactly(steps):
+    x, truth = jr.normal(jr.key(1), (256, 16)), 5 * jr.normal(jr.key(2), (16, 8))
+    _, losses = train(lambda weights, *_: jnp.mean((x @ (weights - truth)) ** 2), jnp.zeros((16, 8)), steps)
+    assert losses[-1] < 1e-8 * losses[0]
+
+
 def test_weights_in_front_of_a_normalisation_do_not_run_away():
     first, second = jr.normal(jr.key(1), (2, 4, 1))
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from stam._rules import decay, jumps, loss_models, momentum, prior, rate, whitening
+from stam._rules import decay, jumps, loss_models, momentum, overfitting, prior, rate, whitening
 from stam._rules.loss_models import Level
 from stam._rules.rate import Clock
 
@@ -127,7 +127,7 @@ def test_the_clock(step, total, horizon, warm_up, cool_down, window):
 
 
 def test_the_constants_of_the_rate_are_those_that_the_published_results_had():
-    assert rate.AutoRule() == (2.6, 0.12, 3.6, 0.5, 0.15, 0.7, 0.3, 3.0, 1.0, 0.25, 8.0)
+    assert rate.AutoRule() == (2.6, 0.12, 3.6, 0.5, 0.15, 0.7, 0.25, 3.0, 1.0, 0.25, 8.0)
 
 
 def test_the_answer_to_a_jump():
@@ -161,7 +161,7 @@ def test_the_rate():
 def test_the_decay():
     gives([0.65, 0.05, 0.45], decay.next_pull, 3 * [0.5], [6.0, -30.0, 0.0], [3.0, 3.0, 0.0])
     gives(
-        [0.6 / 1.5 / 2, -0.6 / 1.5 / 2 * 0.3 / 6.12],
+        [0.6 / 1.5 / 2, -0.6 / 1.5 / 2 * 0.8 * 0.3 / 6.12],
         decay.length_decay,
         [0.6, -0.6],
         *([x] * 2 for x in (0.3, 2048.0, 2.0)),
@@ -169,9 +169,17 @@ def test_the_decay():
     held = 0.4 * 0.7 * np.array([math.log2(10) / 81, math.log2(1.04) / 9])
     for step, share in ((15.0, 0.25), (600.0, 1)):
         gives(share * held, decay.holding_decay, [0.7] * 2, [0.4] * 2, [3.0] * 2, [9.0, 0.6], step)
-    gives(0.9**8 / 7, decay.fitted_decay, 0.1, 7.0)
     parts = [1.0, 1.0, 1.0, -9.0], 4 * [2.0], 4 * [4.0]
     gives([7, 0.75, 2, -2], decay.total_decay, *parts, [True, False, True, True], [0.01, 0.01, 0.25, 0.25])
+
+
+def test_the_signs_of_overfitting():
+    gives([0.51, 0.47, 0.49], overfitting.next_stretch, 3 * [0.5], [-7.0, 1e-9, 0.0])
+    gives([0.495, 0.47, 0.49], overfitting.next_alignment, 3 * [0.5], [-1.5, 9.0, 0.0], 3 * [2.0], [3.0, 3.0, 0.0])
+    gives(0.9**6, overfitting.uneven_decay, 1.0, 10.0)
+    gives([1, 0.2, 0.5, 0], overfitting.fading, [0.0, 8.0, 1.0, 0.0], [1e3, 1e3, 1e3, 0.0], [0, 2, -math.log(2), 0])
+    gives([1.2, 0, 0], overfitting.saturation_decay, [0.9, 0.6, 0.9], [0.5, 0.5, -0.5], 3 * [0.5])
+    gives([1.3 * 0.5 * 3, 0, 0], overfitting.inflation_decay, [0.5, -0.5, 0.5], 3 * [2.0], [16.0, 16.0, 1.0])
 
 
 def test_the_whitening():
