@@ -56,42 +56,43 @@ def control(
     highest = rules.highest_rate(rule.largest_step, state.fan, jnp.maximum(size, state.least_size), clock.horizon)
     search = rules.search_drive(evidence.agreement, evidence.clarity, clock.window)
     is_trained = state.reach_share < 1
+    is_fine_tune = is_mostly(is_trained, jnp.where(state.power > 0, pool.each(lambda layout: layout.size), 0))
     settle = rule.settle_gain * rules.settle_drive(evidence.persistence, state.log_rate, is_trained, clock.is_stream)
     lift = rule.lift_gain * rules.lift_drive(evidence.promise, state.log_rate)
-    warm_up = clock.warm_up(state.fan)
+    warm_up, cool_down = clock.warm_up(state.fan), clock.cool_down(is_fine_tune)
     alarm = jumps.alarm_drive(evidence.agreement, state.latest_size, state.magnitude) if clock.is_stream else 0
     log_rate = rules.next_log_rate(
         state.log_rate + alarm,
         rule.search_gain * search,
         (settle + lift) / clock.window,
-        rules.trust_in_a_rise(warm_up * clock.cool_down, evidence.evenness),
+        rules.trust_in_a_rise(warm_up * cool_down, evidence.evenness),
         jnp.log(highest / prior),
     )
     rate = prior * jnp.exp(log_rate) * warm_up
     if clock.is_stream:
         rate = jnp.minimum(rate * jumps.urgency(state.latest_size, state.power), highest)
-    rate = jnp.minimum(rate, ceiling) * clock.cool_down
+    rate = jnp.minimum(rate, ceiling) * cool_down
     new = state._replace(
         log_rate=log_rate, rate=rate, momentum_share=rules.momentum_share(rule.averaging_gain, state.swing)
     )
-    return new._replace(restraint=_restraint(pool, new, size, evidence.evenness, clock, rule))
+    is_head = is_fine_tune & ~is_trained
+    return new._replace(restraint=_restraint(pool, new, size, evidence.evenness, is_head, clock, rule))
 
 
-def _restraint(pool: Pool, state: AutoState, size: Array, evenness: Array, clock: Clock, rule: AutoRule) -> Array:
+def _restraint(
+    pool: Pool, state: AutoState, size: Array, evenness: Array, is_head: Array, clock: Clock, rule: AutoRule
+) -> Array:
     elements, is_matrix = pool.each(lambda layout: layout.size), pool.flags(lambda layout: layout.is_matrix)
     # Without a matrix, the vectors are quantities that must end where the loss puts them.
     is_network, length = (is_matrix & (state.power > 0)).any(), jnp.maximum(size, state.scale)
-    is_trained = state.reach_share < 1
-    is_head = ~is_trained & is_mostly(is_trained, jnp.where(state.power > 0, elements, 0))
-    pull = jnp.where(is_head, jnp.maximum(state.pull, 0), state.pull)
     fading = overfitting.fading(state.brief_size, state.peak_size, state.log_rate)
     fitted = (
         overfitting.uneven_decay(state.brief_size, state.brief_power)
         + overfitting.saturation_decay(state.stretch, state.alignment, fading)
-        + jnp.where(is_head, overfitting.inflation_decay(state.stretch, state.scale, size), 0)
+        + jnp.where(is_head, 1, fading) * overfitting.inflation_decay(state.stretch, state.scale, size)
     )
     return decay.total_decay(
-        jnp.where(elements > 1, rule.length_gain * decay.length_decay(pull, evenness, elements, length), 0),
+        jnp.where(elements > 1, rule.length_gain * decay.length_decay(state.pull, evenness, elements, length), 0),
         jnp.where(is_network, rule.hold * decay.holding_decay(state.rate, evenness, state.scale, size, clock.step), 0),
         rule.fitted_decay * fitted / length,
         is_matrix,

@@ -53,8 +53,8 @@ def stam_auto(
 
     Args:
         learning_rate: A ceiling on each tensor's rate, as a float or a schedule. Too high a value does no harm.
-        total_steps: The length of the run. The rate falls linearly to almost zero over its second half. Leave it out
-            for a stream with no end.
+        total_steps: The length of the run. The rate falls linearly to almost zero over its second half, or over all of
+            a fine-tune. Leave it out for a stream with no end.
         weight_decay: Decoupled decay, a number or a schedule. As in AdamW, it is multiplied by the rate.
         mask: Which leaves `weight_decay` applies to, as for `stam`.
         light: Whiten only by rows and columns, which is several times faster and needs less memory.

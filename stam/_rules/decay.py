@@ -16,7 +16,7 @@ STRONGEST_PULL = 4.0
 _PULL_DECAY = 0.9
 _HOLDING_DELAY = 60  # steps
 _SHRINKS_UP_TO, _GROWS_UP_TO = 4096, 400  # elements
-_GROWTH, _VECTOR_SHARE = 0.8, 0.25
+_VECTOR_SHARE = 0.25
 
 
 def next_pull(pull: Numbers, slope: Numbers, usual_slope: Numbers) -> Numbers:
@@ -25,13 +25,13 @@ def next_pull(pull: Numbers, slope: Numbers, usual_slope: Numbers) -> Numbers:
 
 
 def length_decay(pull: Numbers, evenness: Numbers, elements: Numbers, length: Numbers) -> Numbers:
-    """pull/(1 + elements/4096)/length. If that is negative, it is multiplied by 0.8·evenness/(1 + elements/400).
+    """pull/(1 + elements/4096)/length. If that is negative, it is multiplied by evenness/(1 + elements/400).
 
     The length is one direction among many, so steps alone hardly move it, though its gradient is the clearest. This
     gives it a step of its own, which undoes growth through noise and a start of the wrong size. Fitted data always
     asks for longer weights, so that counts for less. Large tensors did worse with it, so it fades for them.
     """
-    share = jnp.where(pull < 0, _GROWTH * evenness / (1 + elements / _GROWS_UP_TO), 1) / (1 + elements / _SHRINKS_UP_TO)
+    share = jnp.where(pull < 0, evenness / (1 + elements / _GROWS_UP_TO), 1) / (1 + elements / _SHRINKS_UP_TO)
     return share * pull / length
 
 

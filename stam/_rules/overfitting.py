@@ -57,5 +57,6 @@ def inflation_decay(stretch: Numbers, scale: Numbers, size: Numbers) -> Numbers:
     """1.3·stretch·log₂(size/scale), or 0 if either is negative.
 
     It is for a fresh head on a trained body, which is free to grow and so is what learns a small data set by heart.
+    Other matrices get it as their gradient fades, or they would grow to make up for those that saturation shrinks.
     """
     return _INFLATION * jnp.maximum(stretch, 0) * jnp.log2(jnp.maximum(size / scale, 1))

@@ -23,7 +23,7 @@ class AutoRule(NamedTuple):
 
     reach: float = 2.6
     """The prior: how far noise alone would carry a tensor over the run, in units of its scale."""
-    trained_reach: float = 0.12
+    trained_reach: float = 0.17
     """The share of `reach` that weights get if they have been trained before."""
     settle_gain: float = 3.6
     """How far the logarithm of the rate follows the gradients' persistence within one window."""
@@ -77,12 +77,15 @@ class Clock(NamedTuple):
         share = jnp.clip(fan / 4000, 0.015, 0.1)
         return jnp.minimum(self.step / (share * (_FIRST_WARM_UP if self.is_stream else self.horizon)), 1)
 
-    @property
-    def cool_down(self) -> Float[Array, ""]:
-        """1, and then a straight line to almost 0 at the last step, where it stays. A stream has none."""
+    def cool_down(self, is_fine_tune: Bool[Array, ""]) -> Float[Array, ""]:
+        """1, and then a straight line to almost 0 at the last step, where it stays. A stream has none.
+
+        It takes half of the run, or all of a fine-tune, whose late steps are those that learn its data by heart.
+        """
         if self.is_stream:
             return jnp.ones_like(self.step)
-        return jnp.minimum(jnp.maximum(self.horizon - self.step + 1, 1) / (_COOL_DOWN * self.horizon), 1)
+        length = jnp.where(is_fine_tune, self.horizon, _COOL_DOWN * self.horizon)
+        return jnp.minimum(jnp.maximum(self.horizon - self.step + 1, 1) / length, 1)
 
     @property
     def window(self) -> Float[Array, ""]:

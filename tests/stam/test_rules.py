@@ -122,12 +122,18 @@ def test_tensors_that_show_nothing_follow_the_vote():
 )
 def test_the_clock(step, total, horizon, warm_up, cool_down, window):
     clock = Clock(jnp.float32(step), total)
-    gives([horizon, cool_down, window], lambda: [clock.horizon, clock.cool_down, clock.window])
+    gives([horizon, cool_down, window], lambda: [clock.horizon, clock.cool_down(jnp.array(False)), clock.window])
     gives(warm_up, clock.warm_up, [1.0, 200.0, 1e4])
 
 
+def test_a_fine_tune_cools_down_from_its_first_step():
+    gives(
+        [1, 0.75, 0.001], lambda: [Clock(jnp.float32(step), 1000).cool_down(jnp.array(True)) for step in (1, 251, 1000)]
+    )
+
+
 def test_the_constants_of_the_rate_are_those_that_the_published_results_had():
-    assert rate.AutoRule() == (2.6, 0.12, 3.6, 0.5, 0.15, 0.7, 0.25, 3.0, 1.0, 0.25, 8.0)
+    assert rate.AutoRule() == (2.6, 0.17, 3.6, 0.5, 0.15, 0.7, 0.25, 3.0, 1.0, 0.25, 8.0)
 
 
 def test_the_answer_to_a_jump():
@@ -161,7 +167,7 @@ def test_the_rate():
 def test_the_decay():
     gives([0.65, 0.05, 0.45], decay.next_pull, 3 * [0.5], [6.0, -30.0, 0.0], [3.0, 3.0, 0.0])
     gives(
-        [0.6 / 1.5 / 2, -0.6 / 1.5 / 2 * 0.8 * 0.3 / 6.12],
+        [0.6 / 1.5 / 2, -0.6 / 1.5 / 2 * 0.3 / 6.12],
         decay.length_decay,
         [0.6, -0.6],
         *([x] * 2 for x in (0.3, 2048.0, 2.0)),
