@@ -8,7 +8,9 @@ Saturation. Once the data is separated, the gradient asks only for longer weight
 to 1. When it has also faded far below its peak while the rate stays high, the decay tends to 1.8/length. That is more
 than a whitened step can lengthen the weights by, which is √2.5, so they shrink until the gradient returns.
 
-A fresh head. Beside weights that are mostly trained, it decays if it has grown and the gradient asks for more.
+Exact fits. A matrix on its way to a distant minimum asks only for longer weights too. But on a quadratic, the gradient
+is the peak times the relative error. So `fading` ends the decay at an error of a fifth of a step, and the last step of
+a run of T steps is 2/T of the others.
 """
 
 import jax
@@ -25,10 +27,10 @@ few = settings(max_examples=10)
 
 
 @jax.jit
-def decays(gradients, start, weights):
-    """Each tensor's last decay, times its length. The weights are `start` at the first step, and then stay still."""
+def decays(gradients, weights):
+    """Each tensor's last decay, times its length. The weights stay still."""
     optimizer = stam.stam_auto(total_steps=2 * STEPS, light=True, rule=stam.AutoRule(hold=0.0, length_gain=0.0))
-    _, state = optimizer.update([own[0] for own in gradients], optimizer.init(start), start)
+    state = optimizer.init(weights)
     state, _ = jax.lax.scan(lambda state, own: (optimizer.update(own, state, weights)[1], None), state, gradients)
     return state.restraint * jnp.maximum(state.scale, jnp.array([jnp.sqrt(jnp.mean(own**2)) for own in weights]))
 
@@ -45,23 +47,31 @@ def fading(factor):
 @given(seeds, st.floats(0.97, 1))
 def test_a_gradient_that_only_fades_causes_no_decay(seed, factor):
     weights = [noise(seed)]
-    assert decays([noise(seed + 1, STEPS) * fading(factor)], weights, weights) < 1e-3
+    assert decays([noise(seed + 1, STEPS) * fading(factor)], weights) < 1e-3
 
 
 @few
 @given(seeds, st.floats(0.97, 0.98))
 def test_weights_shrink_once_a_gradient_that_asks_only_for_length_has_faded(seed, factor):
     weights = [noise(seed)]
-    faded, steady = (decays([-weights[0] * fading(own)], weights, weights) for own in (factor, 1.0))
-    assert faded > 2.5**0.5 and steady < 1e-3
+    faded, steady = (decays([-weights[0] * fading(own)], weights) for own in (factor, 1.0))
+    assert faded > 2.5**0.5 and steady < 0.01
+
+
+@jax.jit
+def error_of_a_fit(truth):
+    optimizer = stam.stam_auto(total_steps=STEPS)
+
+    def step(carry, _):
+        updates, state = optimizer.update(carry[0] - truth, carry[1], carry[0])
+        return (carry[0] + updates, state), None
+
+    start = jnp.zeros(SHAPE)
+    (weights, _), _ = jax.lax.scan(step, (start, optimizer.init(start)), length=STEPS)
+    return jnp.linalg.norm(weights - truth) / jnp.linalg.norm(truth)
 
 
 @few
-@given(seeds, st.floats(3, 100))
-def test_a_head_that_has_grown_decays_only_beside_a_trained_body(seed, growth):
-    head, fresh = noise(seed), noise(seed + 1, 2).reshape(32, 16)
-    gradients = [noise(seed + 2, STEPS, 2).reshape(STEPS, 32, 16), -head * fading(1.0)]
-    on_fresh, on_trained = (
-        decays(gradients, [body, head], [body, growth * head])[1] for body in (fresh, fresh + 2 * fresh[0])
-    )
-    assert on_fresh < 1e-3 and on_trained > 0.3
+@given(seeds, st.floats(0, 3))
+def test_a_quadratic_is_solved_however_far_away_its_minimum_is(seed, exponent):
+    assert error_of_a_fit(10**exponent * noise(seed)) < 2e-4

@@ -75,22 +75,16 @@ def control(
     new = state._replace(
         log_rate=log_rate, rate=rate, momentum_share=rules.momentum_share(rule.averaging_gain, state.swing)
     )
-    is_head = is_fine_tune & ~is_trained
-    return new._replace(restraint=_restraint(pool, new, size, evidence.evenness, is_head, clock, rule))
+    return new._replace(restraint=_restraint(pool, new, size, evidence.evenness, clock, rule))
 
 
-def _restraint(
-    pool: Pool, state: AutoState, size: Array, evenness: Array, is_head: Array, clock: Clock, rule: AutoRule
-) -> Array:
+def _restraint(pool: Pool, state: AutoState, size: Array, evenness: Array, clock: Clock, rule: AutoRule) -> Array:
     elements, is_matrix = pool.each(lambda layout: layout.size), pool.flags(lambda layout: layout.is_matrix)
     # Without a matrix, the vectors are quantities that must end where the loss puts them.
     is_network, length = (is_matrix & (state.power > 0)).any(), jnp.maximum(size, state.scale)
-    fading = overfitting.fading(state.brief_size, state.peak_size, state.log_rate)
-    fitted = (
-        overfitting.uneven_decay(state.brief_size, state.brief_power)
-        + overfitting.saturation_decay(state.stretch, state.alignment, fading)
-        + jnp.where(is_head, 1, fading) * overfitting.inflation_decay(state.stretch, state.scale, size)
-    )
+    fading = overfitting.fading(state.brief_size, state.peak_size, state.rate / length)
+    saturation = fading * overfitting.saturation_decay(state.stretch, state.alignment, size / state.scale)
+    fitted = overfitting.uneven_decay(state.brief_size, state.brief_power) + saturation
     return decay.total_decay(
         jnp.where(elements > 1, rule.length_gain * decay.length_decay(state.pull, evenness, elements, length), 0),
         jnp.where(is_network, rule.hold * decay.holding_decay(state.rate, evenness, state.scale, size, clock.step), 0),
@@ -113,13 +107,14 @@ def _observe(
     usual_slope = moving_average(state.usual_slope, jnp.abs(along_weights), warm_decay(B2, observed))
     gradient_size, brief = jnp.sqrt(whitened.mean_square), warm_decay(overfitting.BRIEF_DECAY, observed)
     magnitude = moving_average(state.magnitude, gradient_size, warm_decay(B2, observed))
+    latest_size = jumps.next_latest_size(state.latest_size, gradient_size, magnitude, observed)
     brief_size = moving_average(state.brief_size, gradient_size, brief)
     new = state._replace(
         magnitude=magnitude,
-        latest_size=jumps.next_latest_size(state.latest_size, gradient_size, magnitude, observed),
+        latest_size=latest_size,
         brief_size=brief_size,
         brief_power=moving_average(state.brief_power, whitened.mean_square, brief),
-        peak_size=jnp.maximum(state.peak_size, brief_size),
+        peak_size=overfitting.next_peak_size(state.peak_size, brief_size, latest_size),
         recent=moving_average(state.recent, gradient, RECENT_DECAY),
         recent_power=moving_average(state.recent_power, power, RECENT_DECAY),
         swing=rules.next_swing(state.swing, agreement),

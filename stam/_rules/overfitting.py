@@ -13,8 +13,7 @@ from stam._rules.rate import Numbers, evenness
 BRIEF_DECAY = 0.9
 """For the gradient's size and power, where these rules read them."""
 _DECAY = 0.98
-_STEADY = 0.7  # a stretch that a fit to numbers seldom reaches
-_FADED = 0.004  # of the gradient's peak
+_STEADY, _FADED = 0.7, 0.2
 _SATURATION, _INFLATION = 24.0, 1.3
 
 
@@ -36,27 +35,26 @@ def uneven_decay(brief_size: Numbers, brief_power: Numbers) -> Numbers:
     return (1 - evenness(brief_size, brief_power)) ** 6
 
 
-def fading(brief_size: Numbers, peak_size: Numbers, log_rate: Numbers) -> Numbers:
-    """1/(1 + (brief_size/limit)²), where the limit is 0.004·min(ρ, 1)² of the peak. It is 1 if the gradient has faded.
+def next_peak_size(peak_size: Numbers, brief_size: Numbers, latest_size: Numbers) -> Numbers:
+    """The largest size that the gradient has kept up. One odd batch counts for little in `latest_size`."""
+    return jnp.maximum(peak_size, jnp.minimum(brief_size, latest_size))
 
-    An exact fit to numbers has a small gradient too, but only once its rate is low. A classifier's fades at full speed.
+
+def fading(brief_size: Numbers, peak_size: Numbers, relative_rate: Numbers) -> Numbers:
+    """1/(1 + (brief_size/limit)²), where the limit is 0.2·peak_size·relative_rate, and the last is rate/length.
+
+    On a quadratic, an error of one step gives a gradient of about peak_size·relative_rate. So a decay that this
+    multiplies ends within a fraction of a step of the minimum. A classifier's gradient fades far below that.
     """
-    limit = _FADED * jnp.exp(2 * jnp.minimum(log_rate, 0)) * peak_size
+    limit = _FADED * relative_rate * peak_size
     return jnp.where(limit > 0, 1 / (1 + quotient(brief_size, limit) ** 2), 0)
 
 
-def saturation_decay(stretch: Numbers, alignment: Numbers, fading: Numbers) -> Numbers:
-    """24·(stretch − 0.7)·alignment·fading, or 0 if either of the first two is too low.
+def saturation_decay(stretch: Numbers, alignment: Numbers, growth: Numbers) -> Numbers:
+    """24·(stretch − 0.7)·alignment + 1.3·stretch·log₂ growth, where no factor counts below 0. `growth` is size/scale.
 
-    It ends as soon as the gradient returns, so the model stays confident but not certain.
+    The first term shrinks the matrices whose length sets the model's confidence. The second keeps the others from
+    growing to make up for that.
     """
-    return _SATURATION * jnp.maximum(stretch - _STEADY, 0) * jnp.maximum(alignment, 0) * fading
-
-
-def inflation_decay(stretch: Numbers, scale: Numbers, size: Numbers) -> Numbers:
-    """1.3·stretch·log₂(size/scale), or 0 if either is negative.
-
-    It is for a fresh head on a trained body, which is free to grow and so is what learns a small data set by heart.
-    Other matrices get it as their gradient fades, or they would grow to make up for those that saturation shrinks.
-    """
-    return _INFLATION * jnp.maximum(stretch, 0) * jnp.log2(jnp.maximum(size / scale, 1))
+    confidence = jnp.maximum(stretch - _STEADY, 0) * jnp.maximum(alignment, 0)
+    return _SATURATION * confidence + _INFLATION * jnp.maximum(stretch, 0) * jnp.log2(jnp.maximum(growth, 1))

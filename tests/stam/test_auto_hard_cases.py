@@ -101,6 +101,28 @@ def test_a_matrix_without_noise_is_fitted_exactly(steps):
     assert losses[-1] < 1e-8 * losses[0]
 
 
+def test_one_batch_with_a_huge_loss_does_not_spoil_an_exact_fit():
+    truth = 100 * jr.normal(jr.key(2), (16, 8))
+
+    def loss(weights, key, step):
+        return jnp.where(step == 20, 1e4, 1) * jnp.mean((jr.normal(key, (64, 16)) @ (weights - truth)) ** 2)
+
+    _, losses = train(loss, jnp.zeros((16, 8)), 1000)
+    assert losses[-1] < 1e-5 * losses[0]
+
+
+def test_a_fresh_head_on_a_trained_body_can_grow_a_hundredfold():
+    body = jr.normal(jr.key(1), (32, 32)) @ (jr.normal(jr.key(2), (32, 32)) * 0.8 ** jnp.arange(32)[:, None]) / 10
+    truth = 30 * jr.normal(jr.key(3), (32, 16))
+
+    def loss(params, key, _):
+        x = jr.normal(key, (64, 32))
+        return jnp.mean((jnp.tanh(x @ params[0]) @ params[1] - jnp.tanh(x @ body) @ truth) ** 2)
+
+    _, losses = train(loss, [body, layers(32, 16)[0][0]], 1000)
+    assert losses[-1] < 1e-3 * losses[0]
+
+
 def test_weights_in_front_of_a_normalisation_do_not_run_away():
     first, second = jr.normal(jr.key(1), (2, 4, 1))
 

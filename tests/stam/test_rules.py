@@ -183,9 +183,10 @@ def test_the_signs_of_overfitting():
     gives([0.51, 0.47, 0.49], overfitting.next_stretch, 3 * [0.5], [-7.0, 1e-9, 0.0])
     gives([0.495, 0.47, 0.49], overfitting.next_alignment, 3 * [0.5], [-1.5, 9.0, 0.0], 3 * [2.0], [3.0, 3.0, 0.0])
     gives(0.9**6, overfitting.uneven_decay, 1.0, 10.0)
-    gives([1, 0.2, 0.5, 0], overfitting.fading, [0.0, 8.0, 1.0, 0.0], [1e3, 1e3, 1e3, 0.0], [0, 2, -math.log(2), 0])
-    gives([1.2, 0, 0], overfitting.saturation_decay, [0.9, 0.6, 0.9], [0.5, 0.5, -0.5], 3 * [0.5])
-    gives([1.3 * 0.5 * 3, 0, 0], overfitting.inflation_decay, [0.5, -0.5, 0.5], 3 * [2.0], [16.0, 16.0, 1.0])
+    gives([3, 4, 5], overfitting.next_peak_size, 3 * [3.0], [1.0, 4.0, 9.0], [9.0, 9.0, 5.0])
+    gives([1, 0.2, 0], overfitting.fading, [0.0, 8.0, 0.0], [1e3, 1e3, 0.0], 3 * [0.02])
+    signs = [0.9, 0.5, 0.9, -0.5], [0.5, 0.5, -0.5, 0.5], [0.5, 8.0, 1.0, 8.0]
+    gives([2.4, 1.3 * 0.5 * 3, 0, 0], overfitting.saturation_decay, *signs)
 
 
 def test_the_whitening():
