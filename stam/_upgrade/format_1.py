@@ -26,6 +26,7 @@ _MOMENTUM = ("model", "inner", "momentum", "mu")
 # From `greedy` to `mean_decrease`: the rank of each leaf, and whether it is an integer.
 _TAIL = [(0, False)] * 4 + [(1, False)] + [(0, False)] * 4 + [(0, True)] * 2 + [(0, False)] * 2
 _MEMORY = 5  # how many gradients the carried sizes count as
+_LEAST_MOMENTUM = 0.1  # at full steps; pure noise leaves a third
 _CAUTION = 9.0  # a whitened power that cuts steps to a third, until the new blocks have learnt
 
 
@@ -72,6 +73,8 @@ def read(leaves: Sequence[PyTree], like: AutoState | ScaleByWhiteningState) -> t
     greedy, peak, cut, *_, skipped, count, _, _ = leaves[tail : tail + len(_TAIL)]
     # The rate over its prior: the greedy one, or the floor that the highest greedy one had earned.
     log_rate = max(float(greedy), min(float(peak), 0.0) + float(cut))
+    if count:
+        log_rate += _coasting(momenta)
     carried = {
         "count": count,
         "skipped_steps": skipped,
@@ -85,6 +88,15 @@ def read(leaves: Sequence[PyTree], like: AutoState | ScaleByWhiteningState) -> t
     return like._replace(**{name: _like(value, getattr(like, name)) for name, value in carried.items()}), tail + len(
         _TAIL
     )
+
+
+def _coasting(momenta: Sequence[PyTree]) -> float:
+    """The logarithm of how far the steps had fallen below their rate, as they did while a gradient faded.
+
+    Today's whitening would restore their full length, and so throw a model that fits its data off again.
+    """
+    sizes = (np.sqrt(np.mean(np.abs(np.asarray(own, complex)) ** 2)) for own in momenta if is_trainable(own))
+    return float(np.log(np.clip(max(sizes, default=1) / _LEAST_MOMENTUM, 1e-6, 1)))
 
 
 def _like(value: PyTree, template: PyTree) -> PyTree:

@@ -126,6 +126,18 @@ def test_a_run_upgraded_halfway_keeps_its_rate_and_its_loss_does_not_jump(light)
     assert np.max(losses.reshape(-1, 10).mean(1) / unbroken.reshape(-1, 10).mean(1)) < 1.25
 
 
+def test_steps_that_had_faded_below_their_rate_stay_short_after_an_upgrade():
+    optimizer, params = optimizer_and_params("stam_auto")
+    saved = dict(np.load(FOLDER / "stam_auto-format-1.npz"))
+
+    def log_rate(factor):
+        leaves = [factor * leaf if "/mu/" in path else leaf for path, leaf in saved.items()]
+        return stam.upgrade_state(leaves, (params, optimizer.init(params)))[1].log_rate
+
+    np.testing.assert_array_equal(log_rate(1), log_rate(2))
+    np.testing.assert_allclose(log_rate(1e-3) - log_rate(1e-2), np.log(0.1), rtol=1e-4)
+
+
 def test_a_gradient_that_had_become_small_gives_a_small_step_after_an_upgrade():
     optimizer, params = optimizer_and_params("stam_auto")
     params, state = stam.upgrade_state(
