@@ -28,11 +28,11 @@ few = settings(max_examples=10)
 
 @jax.jit
 def decays(gradients, weights):
-    """Each tensor's last decay, times its length. The weights stay still."""
+    """The last decay, times the length. The weights stay still."""
     optimizer = stam.stam_auto(total_steps=2 * STEPS, light=True, rule=stam.AutoRule(hold=0.0, length_gain=0.0))
     state = optimizer.init(weights)
     state, _ = jax.lax.scan(lambda state, own: (optimizer.update(own, state, weights)[1], None), state, gradients)
-    return state.restraint * jnp.maximum(state.scale, jnp.array([jnp.sqrt(jnp.mean(own**2)) for own in weights]))
+    return state.restraint * jnp.maximum(state.scale, jnp.sqrt(jnp.mean(weights**2)))
 
 
 def noise(seed, *stack):
@@ -46,15 +46,14 @@ def fading(factor):
 @few
 @given(seeds, st.floats(0.97, 1))
 def test_a_gradient_that_only_fades_causes_no_decay(seed, factor):
-    weights = [noise(seed)]
-    assert decays([noise(seed + 1, STEPS) * fading(factor)], weights) < 1e-3
+    assert decays(noise(seed + 1, STEPS) * fading(factor), noise(seed)) < 1e-3
 
 
 @few
 @given(seeds, st.floats(0.97, 0.98))
 def test_weights_shrink_once_a_gradient_that_asks_only_for_length_has_faded(seed, factor):
-    weights = [noise(seed)]
-    faded, steady = (decays([-weights[0] * fading(own)], weights) for own in (factor, 1.0))
+    weights = noise(seed)
+    faded, steady = (decays(-weights * fading(own), weights) for own in (factor, 1.0))
     assert faded > 2.5**0.5 and steady < 0.01
 
 

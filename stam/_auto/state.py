@@ -46,7 +46,7 @@ class AutoState(NamedTuple):
     brief_power: Float[Array, " tensors"]
     """The same average of its mean square."""
     peak_size: Float[Array, " tensors"]
-    """The largest that this size has been for more than an odd batch."""
+    """The largest that `brief_size` has been for more than an odd batch."""
     recent: Inexact[Array, "tensors sample"]
     """A short average of a sample of each whitened gradient, plus its decay."""
     recent_power: Float[Array, " tensors"]

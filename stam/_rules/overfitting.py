@@ -1,7 +1,7 @@
 """The signs that a model is learning its data by heart, and the decay that answers each, as pure functions.
 
 No optimizer sees held-out data. But a classifier that has separated its examples can lower its loss only by longer
-weights, and whitening would follow that for ever. Like those of `decay`, these decays are in units of 1/length.
+weights, and whitening would follow that for ever. These decays are still to be divided by the tensor's length.
 """
 
 import jax.numpy as jnp

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
-from stam._arrays.dtypes import is_trainable
+from stam._arrays.arithmetic import squared_magnitude
+from stam._arrays.dtypes import is_trainable, widen
 from stam._arrays.stacking import Axes
 from stam._auto.pool import Pool
 from stam._auto.state import AutoState
@@ -95,7 +96,7 @@ def _coasting(momenta: Sequence[PyTree]) -> float:
 
     Today's whitening would restore their full length, and so throw a model that fits its data off again.
     """
-    sizes = (np.sqrt(np.mean(np.abs(np.asarray(own, complex)) ** 2)) for own in momenta if is_trainable(own))
+    sizes = (float(squared_magnitude(widen(jnp.asarray(own))).mean()) ** 0.5 for own in momenta if is_trainable(own))
     return float(np.log(np.clip(max(sizes, default=1) / _LEAST_MOMENTUM, 1e-6, 1)))
 
 
