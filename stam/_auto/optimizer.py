@@ -14,8 +14,9 @@ from stam._arrays import arguments
 from stam._arrays.dtypes import is_trainable, mixing_dtypes, widen, working_dtype
 from stam._arrays.leaves import with_gradients
 from stam._arrays.options import mask_per_leaf
-from stam._arrays.stacking import stacked_axes_per_leaf
+from stam._arrays.stacking import Axes, stacked_axes_per_leaf
 from stam._auto.batches import Batches
+from stam._auto.direction import first_leading
 from stam._auto.pool import Pool
 from stam._auto.state import AutoState
 from stam._auto.step import Setting, take_step
@@ -85,8 +86,7 @@ def stam_auto(
     light, rule = arguments.switch("light", light), _checked_rule(AutoRule() if rule is None else rule)
 
     def init(params: PyTree) -> PyTree:
-        pool = Pool(params, stacked_axes_per_leaf(stacked_axes, params))
-        return _first_state(pool, params, light, beta, mu_dtype)
+        return _first_state(params, stacked_axes_per_leaf(stacked_axes, params), light, beta, mu_dtype)
 
     def update(updates: PyTree, state: PyTree, params: PyTree, value: Array | None) -> tuple[PyTree, PyTree]:
         pool = Batches(state.whitened, stacked_axes_per_leaf(stacked_axes, state.mu), state.roots)
@@ -129,12 +129,17 @@ def _checked_rule(rule: object) -> AutoRule:
     return AutoRule._make(check(f"rule.{name}", getattr(rule, name)) for name, check in checks.items())
 
 
-def _first_state(pool: Pool, params: PyTree, light: bool, b1: ArrayLike, mu_dtype: DTypeLike | None) -> AutoState:
+def _first_state(
+    params: PyTree, stacked: tuple[Axes, ...], light: bool, b1: ArrayLike, mu_dtype: DTypeLike | None
+) -> AutoState:
     def latest(leaf: ArrayLike | jax.ShapeDtypeStruct) -> Array:
         dtype = working_dtype(leaf) if is_trainable(leaf) else jnp.result_type(leaf)
         return jnp.zeros_like(leaf, jnp.bfloat16 if light and dtype == jnp.float32 else dtype)
 
-    special = first_whitening(pool, 0 if light else LONGEST_SIDE)._asdict() | {
+    pool = Pool(params, stacked)
+    whitening = first_whitening(pool, 0 if light else LONGEST_SIDE)
+    special = whitening._asdict() | {
+        "leading": first_leading(Batches(params, stacked, whitening.roots)),
         "mu": zero_momentum(params, mu_dtype),
         "whitened": jax.tree.map(latest, params),
         "beta1": jnp.full((), b1, pool.dtype).copy(),

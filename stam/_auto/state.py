@@ -26,7 +26,9 @@ class AutoState(NamedTuple):
     mu: PyTree
     """The momentum of the whitened gradients, like the parameters."""
     whitened: PyTree
-    """The latest whitened gradient before its gain, like the parameters. It lets a step be taken back."""
+    """The latest whitened gradient before its gain, less what was clipped. It lets a step be taken back."""
+    leading: Inexact[Array, "columns rank"]
+    """The leading singular vectors of each direction that is clipped, with a row for each column of its matrix."""
     observed: Int[Array, ""]
     """How many gradients the whitening has seen."""
     power: Float[Array, " tensors"]

@@ -11,19 +11,16 @@ from jaxtyping import Array, PyTree
 from stam._arrays import xla
 from stam._arrays.arithmetic import square_ceiling
 from stam._arrays.dtypes import widen
-from stam._auto.batch import Batch
 from stam._auto.batches import Batches
-from stam._auto.blocks import inner_products
 from stam._auto.control import control
-from stam._auto.matrices import Layout
+from stam._auto.direction import Mixture, directions
 from stam._auto.state import AutoState
 from stam._auto.whitening import B2, ScaleByWhiteningState, Whitened, whiten
 from stam._rules.decay import LARGEST_CHANGE
 from stam._rules.loss_models import stability_index, step_scale
-from stam._rules.momentum import moving_average, nesterov_mean, update_momentum, warm_decay
+from stam._rules.momentum import moving_average, nesterov_mean, warm_decay
 from stam._rules.rate import AutoRule, Clock
 from stam._shared.loss import count_skipped
-from stam._shared.momentum import stored_like
 
 _LOSS_DECAY = 0.9
 _RETREAT = 1.0  # how far the logarithm of each rate falls when a step is taken back
@@ -51,9 +48,12 @@ def take_step(
 
     # A skipped step leaves the momentum as it is, and `whiten` has kept the latest gradient.
     gains, beta = jnp.where(is_good, new.gain, old.gain), xla.once(jnp.where(is_good, new.beta1, 1))
-    momenta, overlaps = _averaged(pool, old.mu, whitened.leaves, gradients, gains, beta)
+    mixture = Mixture(gains, *_direction_factors(new, new.beta1_product))
+    momenta, latest, leading, slopes = directions(
+        pool, old.mu, whitened, gradients, old.leading, mixture, beta, is_good
+    )
+    new = new._replace(leading=leading)
     if loss is not None:
-        slopes = _slopes(overlaps, whitened.overlap, new)
         new = _truncated(new, slopes, loss, setting.rule.surprise)
     state = _chosen(is_good, new, failed)
 
@@ -64,10 +64,8 @@ def take_step(
     shares = *_direction_factors(state, product), state.restraint + state.weight_decay, state.weight_decay
     factors_by_leaf = pool.split_as_leaves(-rate[None] * jnp.stack(shares))
     good = xla.once(is_good.astype(pool.dtype))
-    steps = [
-        _step(*leaf, good) for leaf in zip(momenta, whitened.leaves, gradients, weights, factors_by_leaf, strict=True)
-    ]
-    return steps, state._replace(mu=momenta, whitened=whitened.leaves, roots=factors.roots)
+    steps = [_step(*leaf, good) for leaf in zip(momenta, latest, gradients, weights, factors_by_leaf, strict=True)]
+    return steps, state._replace(mu=momenta, whitened=latest, roots=factors.roots)
 
 
 def _chosen(is_good: Array, new: AutoState, failed: AutoState) -> AutoState:
@@ -90,30 +88,6 @@ def _advanced(pool: Batches, state: AutoState, weights: list[Array], whitened: W
         weight_decay=setting.weight_decay,
         step_scale=jnp.ones_like(state.step_scale),
     )
-
-
-def _averaged(
-    pool: Batches, stored: list[Array], whitened: list[Array], gradients: list[Array], gains: Array, beta: Array
-) -> tuple[list[Array], Array]:
-    """The next momenta, and their inner products with the gradients."""
-    wide, gain_of = list(map(widen, stored)), dict(zip(pool.batches, pool.split(gains), strict=True))
-
-    def average(batch: Batch, token: Array) -> tuple[Array, list[Array]]:
-        packed = (batch.pack(batch.own(leaves), token) for leaves in (wide, whitened, gradients))
-        momentum, overlap = _momentum(batch.layout, *packed, gain_of[batch], beta)
-        return overlap, batch.unpack(momentum, batch.own(wide))
-
-    overlaps, momenta = zip(*pool.in_turn(average), strict=True)
-    return list(map(stored_like, pool.by_leaf(momenta), stored, strict=True)), pool.join(overlaps)
-
-
-@jax.jit(static_argnums=0)
-@xla.inlining
-def _momentum(
-    layout: Layout, stored: Array, whitened: Array, gradient: Array, gain: Array, beta: Array
-) -> tuple[Array, Array]:
-    momentum = update_momentum(stored, gain.reshape(layout.per_tensor) * widen(whitened), beta.astype(gain.dtype))
-    return momentum, inner_products(layout.to_matrices(gradient), layout.to_matrices(momentum))
 
 
 def _direction_factors(state: AutoState, product: Array) -> tuple[Array, Array]:
@@ -146,12 +120,6 @@ def _after_failure(old: AutoState) -> tuple[AutoState, Array]:
         stability_index=jnp.zeros_like(old.stability_index),
     )
     return failed, reverts
-
-
-def _slopes(along_momentum: Array, along_gradient: Array, state: AutoState) -> Array:
-    """⟨gradient, direction⟩ for each tensor, from its two parts' inner products."""
-    of_momentum, of_whitened = _direction_factors(state, state.beta1_product)
-    return jax.lax.stop_gradient(of_momentum * along_momentum + of_whitened * along_gradient)
 
 
 def _truncated(state: AutoState, slopes: Array, loss: Array, surprise: ArrayLike) -> AutoState:

@@ -183,7 +183,7 @@ def test_the_state_is_bounded_whatever_the_shapes(shapes):
     )
     size = 4 * sum(map(np.prod, shapes))
     assert full <= 7 * size + 16_000 * len(shapes)
-    assert light <= 2.5 * size + 2200 * len(shapes)
+    assert light <= 2.5 * size + 2300 * len(shapes)
 
 
 def test_a_layer_of_any_width_is_whitened_and_a_table_only_along_its_rows():
