@@ -47,10 +47,11 @@ def stam_auto(
 ) -> optax.GradientTransformationExtraArgs:
     """An optimizer that needs no tuning. Call `update(grads, state, params)`, with `value=loss` if you have it.
 
-    It whitens the gradient (`scale_by_whitening`), averages it (`nesterov_mean`), and gives each tensor a rate of its
-    own, which follows how long its gradients persist. It skips a batch that is not finite, and takes back a step that
-    leaves the loss's domain. Given the loss, of any sign and offset, it also shortens a step that promises far
-    more than usual, by the truncated model of `model_based`. docs/stam-auto.md has the rule.
+    It whitens the gradient (`scale_by_whitening`), averages it (`nesterov_mean`), clips its largest singular values,
+    and gives each tensor a rate of its own, which follows how long its gradients persist. It skips a batch that is not
+    finite, and takes back a step that leaves the loss's domain. Given the loss, of any sign and offset, it also
+    shortens a step that promises far more than usual, by the truncated model of `model_based`.
+    docs/stam-auto.md has the rule.
 
     Args:
         learning_rate: A ceiling on each tensor's rate, as a float or a schedule. Too high a value does no harm.

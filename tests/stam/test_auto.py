@@ -101,6 +101,30 @@ def test_a_second_failure_in_a_row_takes_one_step_back(light):
     assert (stam.diagnostics(state).skipped_steps, stam.diagnostics(state).reverted_steps) == (4, 1)
 
 
+def test_a_direction_that_all_blocks_share_is_cut_to_the_size_of_the_others():
+    shared = noise(60, 256, 1, seed=1) * noise(1, 1, 192, seed=2)
+    optimizer = stam.stam_auto(total_steps=100, rule=stam.AutoRule(hold=0.0, length_gain=0.0))
+    path, _ = _steps(optimizer, noise(256, 192), 10 * shared + noise(60, 256, 192, seed=3))
+    values = np.linalg.svd(path[-1] - path[-2], compute_uv=False)
+    assert values[0] < 2 * np.sqrt(np.mean(values**2))  # noise alone gives 1.9
+
+
+def test_the_index_is_that_of_the_step_that_was_taken():
+    optimizer = stam.stam_auto(total_steps=100, rule=stam.AutoRule(hold=0.0, length_gain=0.0, fitted_decay=0.0))
+    gradients = noise(8, 20, 2, seed=1) @ noise(8, 2, 12, seed=2)
+    path, state = _steps(optimizer, noise(20, 12), gradients, np.ones(8, "f"))
+    report = stam.diagnostics(state)
+    assert report.step_scale == 1
+    assert report.stability_index == pytest.approx(np.sum(gradients[-1] * (path[-2] - path[-1])) / 2, rel=1e-3)
+
+
+def test_a_matrix_whose_gradient_dies_stays_finite_while_its_momentum_underflows():
+    gradients = np.zeros((500, 32, 32), "f")
+    gradients[:10] = noise(10, 32, 1, seed=1) * noise(1, 1, 32, seed=2)
+    path, state = _steps(stam.stam_auto(total_steps=1000), noise(32, 32), gradients)
+    assert is_finite((path, state)) and stam.diagnostics(state).skipped_steps == 0
+
+
 def test_a_run_that_leaves_the_domain_of_its_loss_returns_and_converges():
     optimizer = stam.stam_auto(total_steps=400)
 
@@ -162,6 +186,7 @@ SHAPES = {
     "oblong": 2 * [(512, 2048), (2048, 512)],
     "table": [(100_003, 17)],
     "thin": [(4093, 21), (67, 22)],
+    "thinnest that is clipped": [(8, 4096)],
     "vector": [(500,)],
     "just past a block": [(65, 16)],
     "vectors": 30 * [(2000,)] + [(1_000_003,)],
@@ -182,7 +207,7 @@ def test_the_state_is_bounded_whatever_the_shapes(shapes):
         for light in (False, True)
     )
     size = 4 * sum(map(np.prod, shapes))
-    assert full <= 7 * size + 16_000 * len(shapes)
+    assert full <= 8 * size + 16_000 * len(shapes)
     assert light <= 2.5 * size + 2300 * len(shapes)
 
 
