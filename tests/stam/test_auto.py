@@ -101,12 +101,12 @@ def test_a_second_failure_in_a_row_takes_one_step_back(light):
     assert (stam.diagnostics(state).skipped_steps, stam.diagnostics(state).reverted_steps) == (4, 1)
 
 
-def test_a_direction_that_all_blocks_share_is_cut_to_the_size_of_the_others():
+def test_a_direction_that_all_blocks_share_is_cut_to_about_the_size_of_the_others():
     shared = noise(60, 256, 1, seed=1) * noise(1, 1, 192, seed=2)
     optimizer = stam.stam_auto(total_steps=100, rule=stam.AutoRule(hold=0.0, length_gain=0.0))
     path, _ = _steps(optimizer, noise(256, 192), 10 * shared + noise(60, 256, 192, seed=3))
     values = np.linalg.svd(path[-1] - path[-2], compute_uv=False)
-    assert values[0] < 2 * np.sqrt(np.mean(values**2))  # noise alone gives 1.9
+    assert values[0] < 1.3 * values[1]  # whitening alone leaves 1.6
 
 
 def test_the_index_is_that_of_the_step_that_was_taken():
@@ -115,7 +115,7 @@ def test_the_index_is_that_of_the_step_that_was_taken():
     path, state = _steps(optimizer, noise(20, 12), gradients, np.ones(8, "f"))
     report = stam.diagnostics(state)
     assert report.step_scale == 1
-    assert report.stability_index == pytest.approx(np.sum(gradients[-1] * (path[-2] - path[-1])) / 2, rel=1e-3)
+    assert report.stability_index == pytest.approx(np.vdot(gradients[-1], path[-2] - path[-1]) / 2, rel=1e-3)
 
 
 def test_a_matrix_whose_gradient_dies_stays_finite_while_its_momentum_underflows():
