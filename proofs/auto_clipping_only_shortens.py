@@ -2,7 +2,8 @@
 
 Shortens. The columns z are orthonormal, so the direction U is the sum of the orthogonal parts z·zᴴU and a remainder.
 Clipping multiplies each part by a number in [0, 1]. So it is U ↦ M·U for a symmetric M with eigenvalues in [0, 1],
-whatever the guess. No singular value grows, and the inner product with U is not negative.
+whatever the guess. No singular value grows, and the inner product with U is not negative. (`stam_auto` leaves elements
+without a gradient as they were, so for its step this holds where the gradient is dense.)
 
 Finds. Each step multiplies the guess by UᴴU, so its first columns turn towards the leading singular vectors, as in any
 subspace iteration. A singular value above the limit then comes out at the limit.

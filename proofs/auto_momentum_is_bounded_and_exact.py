@@ -8,12 +8,15 @@ direction ν·mₜ/(1 − Bₜ) + (1 − ν)·gₜ for any ν in [0, 1]. It neve
 that gradient. Hence under a constant gradient `stam_auto` steps as it would with no momentum, even if `b1` is changed
 as it runs.
 
-Nesterov's term. While gradients agree, `stam_auto` has ν = 0.5. When a gradient that has long been −g becomes g, the
+Nesterov's term. While gradients agree, a vector has ν = 0.5. When a gradient that has long been −g becomes g, the
 momentum is (1 − 2β)·g, so the direction is ν·(1 − 2β)·g + (1 − ν)·g = (1 − 2νβ)·g. Without the term it would be
 (1 − 2β)·g.
 
 Swings. If the gradient changes its sign at every step, the momentum is g·(1 − β)/(1 + β), and the direction is that
 times ν, plus (1 − ν)·g. Such gradients oppose the recent ones, so ν rises to almost 1, and only the first term is left.
+
+Drift. While a matrix's gradients agree, ν falls to almost 0. So it turns with its gradient, without the lag that adds
+energy to a game's orbits.
 """
 
 import jax
@@ -73,11 +76,16 @@ def test_only_the_momentum_answers_a_gradient_that_swings(beta):
     np.testing.assert_allclose(last_step(jnp.ones(100).at[1::2].set(-1), beta), (1 - beta) / (1 + beta), atol=2e-3)
 
 
-@jax.jit
-def last_step(signs, beta):
+@given(st.floats(0, 0.75, width=32, allow_subnormal=False))
+def test_a_matrix_whose_gradients_have_agreed_turns_at_once(beta):
+    np.testing.assert_allclose(last_step(jnp.ones(50).at[-1].set(-1), beta, (3, 2)), 1, atol=0.01)
+
+
+@jax.jit(static_argnums=2)
+def last_step(signs, beta, shape=(3,)):
     """As a share of its rate."""
-    rule = stam.AutoRule(length_gain=0.0)
-    optimizer, params = stam.stam_auto(1e-5, b1=beta, light=True, rule=rule), jnp.ones(3)
+    rule = stam.AutoRule(length_gain=0.0, hold=0.0, fitted_decay=0.0)
+    optimizer, params = stam.stam_auto(1e-5, b1=beta, light=True, rule=rule), jnp.ones(shape)
     state, steps = jax.lax.scan(
         lambda state, sign: optimizer.update(sign * params, state, params)[::-1], optimizer.init(params), signs
     )

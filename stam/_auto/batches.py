@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -28,12 +28,15 @@ class Batches(Pool):
         # To stack leaves that are split would pass them between devices.
         self.batches = leaves if self.is_spread else batched(leaves)
 
-    def in_turn[Result](self, work: Callable[[Batch, Array], Result]) -> list[Result]:
-        """`work(batch, token)` for each batch. The token holds it back until the one before is done, to save memory."""
+    def in_turn[Result](self, work: Callable[[Batch, Array], Result], copying: Container[Batch] = ()) -> list[Result]:
+        """`work(batch, token)` for each batch. The token holds it back until earlier copies are freed, to save memory.
+
+        Batches of several leaves make copies, and so do those in `copying`.
+        """
         token, results = xla.token_of([]), []
         for batch in self.batches:
             results.append(work(batch, token))
-            if not batch.is_lone:
+            if not batch.is_lone or batch in copying:
                 token = xla.token_of([jax.tree.leaves(results[-1])[0].ravel()[0]])
         return results
 

@@ -14,7 +14,7 @@ from stam._auto.first_look import FirstLook, first_look, inspect_weights
 from stam._auto.pool import Pool
 from stam._auto.state import AutoState
 from stam._auto.whitening import B2, Whitened
-from stam._rules import decay, jumps, overfitting
+from stam._rules import decay, jumps, overfitting, spectrum
 from stam._rules import rate as rules
 from stam._rules.momentum import moving_average, warm_decay
 from stam._rules.prior import is_mostly, without_masks
@@ -43,8 +43,11 @@ def control(
     clock: Clock,
     ceiling: ArrayLike,
     rule: AutoRule,
-) -> AutoState:
-    """The state with its new `rate`, `restraint` and `momentum_share`. It already holds this step's whitening."""
+) -> tuple[AutoState, Array]:
+    """The state with its new `rate`, `restraint` and `momentum_share`, and the leeway of each tensor's clipping.
+
+    `state` already holds this step's whitening.
+    """
     weights = jax.lax.stop_gradient(weights)
     sample = pool.sample(weights)
     sampled_weights = without_masks(sample, whitened.gradient_sample)
@@ -72,10 +75,10 @@ def control(
     if clock.is_stream:
         rate = jnp.minimum(rate * jumps.urgency(state.latest_size, state.power), highest)
     rate = jnp.minimum(rate, ceiling) * cool_down
-    new = state._replace(
-        log_rate=log_rate, rate=rate, momentum_share=rules.momentum_share(rule.averaging_gain, state.swing)
-    )
-    return new._replace(restraint=_restraint(pool, new, size, evidence.evenness, clock, rule))
+    share = rules.momentum_share(rule.averaging_gain, state.swing, pool.flags(lambda layout: layout.is_matrix))
+    new = state._replace(log_rate=log_rate, rate=rate, momentum_share=share)
+    new = new._replace(restraint=_restraint(pool, new, size, evidence.evenness, clock, rule))
+    return new, jax.lax.stop_gradient(spectrum.leeway(size / state.scale, log_rate, whitened.active))
 
 
 def _restraint(pool: Pool, state: AutoState, size: Array, evenness: Array, clock: Clock, rule: AutoRule) -> Array:
@@ -85,9 +88,10 @@ def _restraint(pool: Pool, state: AutoState, size: Array, evenness: Array, clock
     fading = overfitting.fading(state.brief_size, state.peak_size, state.rate / length)
     saturation = fading * overfitting.saturation_decay(state.stretch, state.alignment, size / state.scale)
     fitted = overfitting.uneven_decay(state.brief_size, state.brief_power) + saturation
+    holding = decay.holding_decay(state.rate, state.log_rate, evenness, state.scale, size, clock.step)
     return decay.total_decay(
         jnp.where(elements > 1, rule.length_gain * decay.length_decay(state.pull, evenness, elements, length), 0),
-        jnp.where(is_network, rule.hold * decay.holding_decay(state.rate, evenness, state.scale, size, clock.step), 0),
+        jnp.where(is_network, rule.hold * holding, 0),
         rule.fitted_decay * fitted / length,
         is_matrix,
         state.rate,

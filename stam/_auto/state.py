@@ -26,8 +26,11 @@ class AutoState(NamedTuple):
     mu: PyTree
     """The momentum of the whitened gradients, like the parameters."""
     whitened: PyTree
-    """The latest whitened gradient before its gain, less what was clipped. It lets a step be taken back."""
-    leading: Inexact[Array, "columns rank"]
+    """Like the parameters: the latest whitened gradient before its gain, with what clipping changed folded in.
+
+    With `mu`, it gives the latest direction, so that a step can be taken back.
+    """
+    guesses: Inexact[Array, "columns rank"]
     """The leading singular vectors of each direction that is clipped, with a row for each column of its matrix."""
     observed: Int[Array, ""]
     """How many gradients the whitening has seen."""

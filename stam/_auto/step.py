@@ -13,7 +13,7 @@ from stam._arrays.arithmetic import square_ceiling
 from stam._arrays.dtypes import widen
 from stam._auto.batches import Batches
 from stam._auto.control import control
-from stam._auto.direction import Mixture, directions
+from stam._auto.direction import Mixture, next_ingredients
 from stam._auto.state import AutoState
 from stam._auto.whitening import B2, ScaleByWhiteningState, Whitened, whiten
 from stam._rules.decay import LARGEST_CHANGE
@@ -43,16 +43,17 @@ def take_step(
     """Trees are lists of their trainable leaves here, `mu` and `whitened` too."""
     factors = ScaleByWhiteningState(*(getattr(old, name) for name in ScaleByWhiteningState._fields))
     whitened, factors = whiten(pool, gradients, factors, B2, old.whitened, loss)
-    is_good, new = whitened.is_finite, _advanced(pool, old._replace(**factors._asdict()), weights, whitened, setting)
+    is_good = whitened.is_finite
+    new, leeway = _advanced(pool, old._replace(**factors._asdict()), weights, whitened, setting)
     failed, reverts = _after_failure(old)
 
     # A skipped step leaves the momentum as it is, and `whiten` has kept the latest gradient.
     gains, beta = jnp.where(is_good, new.gain, old.gain), xla.once(jnp.where(is_good, new.beta1, 1))
-    mixture = Mixture(gains, *_direction_factors(new, new.beta1_product))
-    momenta, latest, leading, slopes = directions(
-        pool, old.mu, whitened, gradients, old.leading, mixture, beta, is_good
+    mixture = Mixture(*_direction_factors(new, new.beta1_product), gains, leeway)
+    momenta, latest, guesses, slopes = next_ingredients(
+        pool, old.mu, whitened, gradients, old.guesses, mixture, beta, is_good
     )
-    new = new._replace(leading=leading)
+    new = new._replace(guesses=guesses)
     if loss is not None:
         new = _truncated(new, slopes, loss, setting.rule.surprise)
     state = _chosen(is_good, new, failed)
@@ -74,12 +75,15 @@ def _chosen(is_good: Array, new: AutoState, failed: AutoState) -> AutoState:
     return cast(AutoState, optax.tree.where(is_good, optax.tree.cast_like(*small), small[1]))
 
 
-def _advanced(pool: Batches, state: AutoState, weights: list[Array], whitened: Whitened, setting: Setting) -> AutoState:
+def _advanced(
+    pool: Batches, state: AutoState, weights: list[Array], whitened: Whitened, setting: Setting
+) -> tuple[AutoState, Array]:
     count = jnp.asarray(optax.safe_increment(state.count))
     clock = Clock(count.astype(pool.dtype), setting.total_steps)
     # After a step was taken back, the momentum still points out of the domain.
     beta = jnp.where(state.failures > 1, 0, jnp.asarray(setting.b1, pool.dtype))
-    return control(pool, state, weights, whitened, clock, setting.ceiling, setting.rule)._replace(
+    new, leeway = control(pool, state, weights, whitened, clock, setting.ceiling, setting.rule)
+    new = new._replace(
         count=count,
         failures=jnp.zeros_like(count),
         beta1=beta,
@@ -88,6 +92,7 @@ def _advanced(pool: Batches, state: AutoState, weights: list[Array], whitened: W
         weight_decay=setting.weight_decay,
         step_scale=jnp.ones_like(state.step_scale),
     )
+    return new, leeway
 
 
 def _direction_factors(state: AutoState, product: Array) -> tuple[Array, Array]:

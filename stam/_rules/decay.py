@@ -35,14 +35,17 @@ def length_decay(pull: Numbers, evenness: Numbers, elements: Numbers, length: Nu
     return share * pull / length
 
 
-def holding_decay(rate: Numbers, evenness: Numbers, scale: Numbers, size: Numbers, step: Float[Array, ""]) -> Numbers:
-    """evenness·rate·log₂(1 + size²/scale²)/length², rising from nothing over the first 60 steps.
+def holding_decay(
+    rate: Numbers, log_rate: Numbers, evenness: Numbers, scale: Numbers, size: Numbers, step: Float[Array, ""]
+) -> Numbers:
+    """evenness·rate·log₂(1 + size²/scale²)/(length²·max(ρ, 1)), rising from nothing over the first 60 steps.
 
     Noise adds rate² to a squared size at each step, so this is of the same order, and fades with the rate. The
-    logarithm makes it win in the end, even where the loss is blind to the length. Early growth is not noise.
+    logarithm makes it win in the end, even where the loss is blind to the length. Early growth is not noise, and nor
+    is what has earned a rate above the prior.
     """
     length, share = jnp.maximum(size, scale), evenness * jnp.minimum(step / _HOLDING_DELAY, 1)
-    return share * rate / length * jnp.log2(1 + (size / scale) ** 2) / length
+    return share * rate * jnp.exp(-jnp.maximum(log_rate, 0)) / length * jnp.log2(1 + (size / scale) ** 2) / length
 
 
 def total_decay(pulled: Numbers, holding: Numbers, fitted: Numbers, is_matrix: Flags, rate: Numbers) -> Numbers:

@@ -42,7 +42,7 @@ class AutoRule(NamedTuple):
     lift_gain: float = 0.25
     """How far a rate that has fallen behind the other tensors' is lifted within one window."""
     averaging_gain: float = 8.0
-    """How far the momentum takes over the direction while the gradient swings to and fro."""
+    """How far the momentum takes over the direction while the gradient swings, and gives way while it drifts."""
 
 
 RECENT_DECAY = 0.85
@@ -154,13 +154,14 @@ def next_swing(swing: Numbers, agreement: Numbers) -> Numbers:
     return moving_average(swing, -agreement, _SWING_DECAY)
 
 
-def momentum_share(averaging_gain: float, swing: Numbers) -> Numbers:
-    """sigmoid(averaging_gain·max(swing, 0)). The latest gradient has the rest of the direction.
+def momentum_share(averaging_gain: float, swing: Numbers, is_matrix: Flags) -> Numbers:
+    """sigmoid(averaging_gain·swing), but at least ½ for a vector. The latest gradient has the rest of the direction.
 
     In a narrow valley, the latest gradient throws the weights from wall to wall, and the rate would have to fall. The
-    momentum averages that away, and keeps the way along the valley.
+    momentum averages that away, and keeps the way along the valley. Where the gradient only drifts, the momentum's lag
+    would make a game such as a GAN spiral outwards. A few numbers show that too faintly to act on.
     """
-    return jax.nn.sigmoid(averaging_gain * jnp.maximum(swing, 0))
+    return jax.nn.sigmoid(averaging_gain * jnp.where(is_matrix, swing, jnp.maximum(swing, 0)))
 
 
 def trust_in_a_rise(schedule: Numbers, evenness: Numbers) -> Numbers:

@@ -109,6 +109,13 @@ def test_a_direction_that_all_blocks_share_is_cut_to_about_the_size_of_the_other
     assert values[0] < 1.3 * values[1]  # whitening alone leaves 1.6
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_weights_keep_the_symmetry_of_their_gradients(sign):
+    gradients = noise(40, 24, 2, seed=1) @ noise(1, 2, 24, seed=2)
+    path, _ = _steps(stam.stam_auto(total_steps=40), np.zeros((24, 24), "f"), gradients + sign * gradients.mT)
+    assert np.abs(path[-1] - sign * path[-1].T).max() < 1e-3 * np.abs(path[-1]).max()
+
+
 def test_the_index_is_that_of_the_step_that_was_taken():
     optimizer = stam.stam_auto(total_steps=100, rule=stam.AutoRule(hold=0.0, length_gain=0.0, fitted_decay=0.0))
     gradients = noise(8, 20, 2, seed=1) @ noise(8, 2, 12, seed=2)

@@ -370,3 +370,17 @@ def test_a_hundred_thousand_steps_reach_the_floor_of_the_noise():
 
     weights, _ = train(loss, jnp.zeros((8, 2)), 100_000)
     assert jnp.mean((weights - truth) ** 2) < 10 / (4 * 100_000)  # least squares on all the data gives 1/400,000
+
+
+@pytest.mark.parametrize(
+    ("target", "used"),
+    [
+        (jnp.full((32, 32), 30.0), True),
+        (10 * jnp.outer(*jr.normal(jr.key(1), (2, 32))), True),
+        (10.0, jnp.zeros((32, 32), bool).at[3, 4].set(True)),
+    ],
+    ids=["constant", "rank one", "one element"],
+)
+def test_a_matrix_reaches_a_distant_target_that_lies_along_one_direction(target, used):
+    _, losses = train(lambda w, *_: jnp.mean((w - target) ** 2 * used), jnp.zeros((32, 32)), 300)
+    assert losses[-1] < 1e-3 * losses[0]

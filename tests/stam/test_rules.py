@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from stam._rules import decay, jumps, loss_models, momentum, overfitting, prior, rate, whitening
+from stam._rules import decay, jumps, loss_models, momentum, overfitting, prior, rate, spectrum, whitening
 from stam._rules.loss_models import Level
 from stam._rules.rate import Clock
 
@@ -154,7 +154,9 @@ def test_the_rate():
     gives([0, 3 - 2, 3 - 2, 3 - 0.8], lambda *arrays: rate.settle_drive(*arrays, False), *evidence)
     gives([0, 3 - 1, 3 - 2, 3 - 0.8], lambda *arrays: rate.settle_drive(*arrays, True), *evidence)
     gives(0.19 + 0.03, rate.next_swing, 0.2, -0.6)
-    gives([0.5, 0.9], lambda swing: rate.momentum_share(2.0, swing), [-0.4, math.log(3)])
+    swings, kinds = math.log(3) * np.array([-1.0, -1, 1, 1]), [False, True, False, True]
+    gives([0.5, 0.1, 0.9, 0.9], lambda *own: rate.momentum_share(2.0, *own), swings, kinds)
+    gives([1, 3, 25, 5, 1000], spectrum.leeway, [0.5, 3, 1, 1, 1], [-1, 0, math.log(5), 0, 0], [1, 0.3, 1, 0.05, 0])
     promises, log_rates = [1.0, 1.0, 1.0, 0.01, 0.0, 16.99], [-5.0, -0.5, 2.0, -9.0, -9.0, -9.0]
     gives([math.log(4), 0.5, 0, 3, 0, 0], rate.lift_drive, promises, log_rates)
     drives = [3.0, -50.0, 50.0, 50.0], [-0.7, 0.0, 0.0, 0.0]
@@ -174,7 +176,16 @@ def test_the_decay():
     )
     held = 0.4 * 0.7 * np.array([math.log2(10) / 81, math.log2(1.04) / 9])
     for step, share in ((15.0, 0.25), (600.0, 1)):
-        gives(share * held, decay.holding_decay, [0.7] * 2, [0.4] * 2, [3.0] * 2, [9.0, 0.6], step)
+        gives(
+            share * held / [1, 5],
+            decay.holding_decay,
+            [0.7] * 2,
+            [-2.0, math.log(5)],
+            [0.4] * 2,
+            [3.0] * 2,
+            [9.0, 0.6],
+            step,
+        )
     parts = [1.0, 1.0, 1.0, -9.0], 4 * [2.0], 4 * [4.0]
     gives([7, 0.75, 2, -2], decay.total_decay, *parts, [True, False, True, True], [0.01, 0.01, 0.25, 0.25])
 
