@@ -30,9 +30,9 @@ def matrix(seed, singular_values):
 
 @jax.jit
 def clipped(direction, guess):
-    limit = spectrum.usual_singular_value(direction, jnp.full((1, 1), COLUMNS, float))
-    excess, guess = spectrum.excess_and_next_guess(direction, spectrum.stirred(guess, np.arange(COLUMNS)), limit)
-    return direction - excess, guess
+    sketch, summary = spectrum.sketch(direction, spectrum.stirred(guess, np.arange(COLUMNS)))
+    core, to_guess = spectrum.clipping(summary, jnp.full((1, 1), COLUMNS, float), jnp.ones((1, 1)))
+    return direction - spectrum.excess(sketch, core), spectrum.next_guess(sketch, to_guess)
 
 
 def singular_values(direction):

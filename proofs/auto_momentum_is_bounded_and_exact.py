@@ -89,4 +89,4 @@ def last_step(signs, beta, shape=(3,)):
     state, steps = jax.lax.scan(
         lambda state, sign: optimizer.update(sign * params, state, params)[::-1], optimizer.init(params), signs
     )
-    return steps[-1] / state.rate
+    return steps[-1] / state.rate[0]

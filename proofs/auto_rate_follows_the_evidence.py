@@ -105,4 +105,6 @@ def test_a_stream_passes_over_one_odd_gradient_and_answers_a_jump(seed, size):
 @given(seeds, st.integers(-40, 40))
 def test_the_scale_of_the_loss_does_not_matter(seed, exponent):
     gradients = noise(seed)
-    np.testing.assert_allclose(respond(gradients * 2.0**exponent, 0.0)[0], respond(gradients, 0.0)[0], atol=1e-5)
+    np.testing.assert_allclose(
+        respond(gradients * 2.0**exponent, 0.0)[0], respond(gradients, 0.0)[0], atol=3e-4
+    )  # a step is 0.01

@@ -75,16 +75,20 @@ def control(
     if clock.is_stream:
         rate = jnp.minimum(rate * jumps.urgency(state.latest_size, state.power), highest)
     rate = jnp.minimum(rate, ceiling) * cool_down
-    share = rules.momentum_share(rule.averaging_gain, state.swing, pool.flags(lambda layout: layout.is_matrix))
+    share = rules.momentum_share(rule.averaging_gain, state.swing, _is_network(pool, state))
     new = state._replace(log_rate=log_rate, rate=rate, momentum_share=share)
     new = new._replace(restraint=_restraint(pool, new, size, evidence.evenness, clock, rule))
     return new, jax.lax.stop_gradient(spectrum.leeway(size / state.scale, log_rate, whitened.active))
 
 
+def _is_network(pool: Pool, state: AutoState) -> Array:
+    """Without a matrix that is trained, the vectors are quantities that must end where the loss puts them."""
+    return (pool.flags(lambda layout: layout.is_matrix) & (state.power > 0)).any()
+
+
 def _restraint(pool: Pool, state: AutoState, size: Array, evenness: Array, clock: Clock, rule: AutoRule) -> Array:
     elements, is_matrix = pool.each(lambda layout: layout.size), pool.flags(lambda layout: layout.is_matrix)
-    # Without a matrix, the vectors are quantities that must end where the loss puts them.
-    is_network, length = (is_matrix & (state.power > 0)).any(), jnp.maximum(size, state.scale)
+    is_network, length = _is_network(pool, state), jnp.maximum(size, state.scale)
     fading = overfitting.fading(state.brief_size, state.peak_size, state.rate / length)
     saturation = fading * overfitting.saturation_decay(state.stretch, state.alignment, size / state.scale)
     fitted = overfitting.uneven_decay(state.brief_size, state.brief_power) + saturation

@@ -12,11 +12,13 @@ from stam._arrays.dtypes import widen
 from stam._auto.batch import Batch
 from stam._auto.batches import Batches
 from stam._auto.blocks import inner_products
-from stam._auto.guesses import Guesses
+from stam._auto.clipped import ClippedMatrices
 from stam._auto.matrices import Layout
 from stam._auto.whitening import Whitened
+from stam._rules import spectrum
 from stam._rules.momentum import update_momentum
-from stam._rules.spectrum import RANK, excess_and_next_guess, looks_mirrored, usual_singular_value
+from stam._rules.spectrum import Clipping, Sketch, Summary
+from stam._rules.whitening import product
 from stam._shared.momentum import stored_like
 
 
@@ -27,92 +29,102 @@ class Mixture(NamedTuple):
     of_whitened: Float[Array, "*tensors"]
     gain: Float[Array, "*tensors"]
     """What multiplies the whitened gradient as it enters the momentum."""
-    leeway: Float[Array, "*tensors"]
-    """The largest singular value that is left, over the usual one."""
 
 
-class Ingredients(NamedTuple):
+class Averaged(NamedTuple):
     momenta: list[Array]
-    whitened: list[Array]
-    """Changed so that the mixture gives the clipped direction. That needs no third copy of the parameters."""
-    guesses: Inexact[Array, "columns rank"]
     slopes: Float[Array, " tensors"]
     """⟨gradient, direction⟩."""
+    sketches: dict[Batch, tuple[Sketch, Summary, Array]]
+    """For each batch with something to clip. The last, imageᴴ·gradient·partsᴴ, gives the slope of any excess."""
 
 
-def next_ingredients(
+def averaged(
     pool: Batches,
     momenta: list[Array],
     whitened: Whitened,
     gradients: list[Array],
-    stored_guesses: Array,
+    guesses: dict[Batch, Array],
     mixture: Mixture,
     beta: Array,
-    is_good: Bool[Array, ""],
-) -> Ingredients:
-    """A step that is not good leaves the whitened gradients as they are."""
-    wide, index = list(map(widen, momenta)), Guesses(pool)
+) -> Averaged:
+    wide, sketches = list(map(widen, momenta)), {}
     mixtures = dict(zip(pool.batches, map(Mixture, *map(pool.split, mixture), strict=True), strict=True))
-    guesses = index.split(stored_guesses)
 
-    def work(batch: Batch, token: Array) -> tuple[Array, list[Array], list[Array], Array | None]:
-        packed = (batch.pack(batch.own(leaves), token) for leaves in (wide, whitened.leaves, gradients))
-        (stored, latest, gradient), members = packed, batch.own(whitened.leaves)
-        momentum, slope = _momentum(batch.layout, stored, latest, gradient, mixtures[batch], beta)
-        found = None
+    def average(batch: Batch, token: Array) -> tuple[Array, Array, list[Array]]:
+        stored, latest, gradient = (batch.pack(batch.own(own), token) for own in (wide, whitened.leaves, gradients))
+        momentum, overlap = _momentum(batch.layout, stored, latest, gradient, mixtures[batch].gain, beta)
+        last = overlap
         if batch in guesses:
-            shorter, applies = batch.sides.min(-1)[..., None, None], index.applies(batch) & is_good
-            latest, found, lost = _clipped(
-                batch.layout,
-                momentum,
-                latest,
-                gradient,
-                xla.after(token, mixtures[batch]),
-                guesses[batch],
-                shorter,
-                applies,
-            )
-            members, slope = batch.unpack(latest, members), slope - lost
-        return slope, batch.unpack(momentum, batch.own(wide)), members, found
+            waiting = xla.after(token, mixtures[batch])
+            sketches[batch] = _sketched(batch.layout, momentum, latest, gradient, waiting, guesses[batch])
+            last = sketches[batch][-1]
+        return last, overlap, batch.unpack(momentum, batch.own(wide))
 
-    slopes, new_momenta, new_whitened, found = zip(*pool.in_turn(work, copying=guesses), strict=True)
-    return Ingredients(
-        list(map(stored_like, pool.by_leaf(new_momenta), momenta, strict=True)),
-        pool.by_leaf(new_whitened),
-        index.join(jax.tree.leaves(found)) if guesses else stored_guesses,
-        jax.lax.stop_gradient(pool.join(slopes) + mixture.of_whitened * whitened.overlap),
-    )
+    _, overlaps, members = zip(*pool.in_turn(average, copying=guesses), strict=True)
+    slopes = mixture.of_momentum * pool.join(overlaps) + mixture.of_whitened * whitened.overlap
+    return Averaged(list(map(stored_like, pool.by_leaf(members), momenta, strict=True)), slopes, sketches)
+
+
+def clipped(
+    matrices: ClippedMatrices,
+    whitened: list[Array],
+    averaged: Averaged,
+    of_whitened: Float[Array, " tensors"],
+    leeway: Float[Array, " tensors"],
+    is_good: Bool[Array, ""],
+) -> tuple[list[Array], Inexact[Array, "columns rank"], Float[Array, " tensors"]]:
+    """The whitened gradients that make the clipped directions, the next guesses, and the slopes that are left.
+
+    To fold the change into those gradients needs no third copy of the parameters. A bad step leaves them as they are.
+    """
+    pool, (sketches, summaries, slopes) = matrices.pool, zip(*averaged.sketches.values(), strict=True)
+    shorter, leeway, weight = map(matrices.of_tensors, (pool.each(lambda own: min(own.sides)), leeway, of_whitened))
+    core, to_guess = spectrum.clipping(matrices.join(summaries), shorter, leeway)
+    core = jnp.where(matrices.applies & is_good & (weight > 0), core, 0)
+    lost = matrices.on_tensors(inner_products(matrices.join(slopes), core))
+    clippings = matrices.split(Clipping(quotient(core, weight.astype(core.dtype)), to_guess))
+    arguments, guesses = dict(zip(averaged.sketches, zip(sketches, clippings, strict=True), strict=True)), []
+
+    def clip(batch: Batch, token: Array) -> tuple[Array, list[Array]]:
+        members = batch.own(whitened)
+        if batch not in arguments:
+            return token, members
+        sketch, clipping = arguments[batch]
+        packed, guess = _less_excess(batch.layout, batch.pack(members, token), sketch, xla.after(token, clipping))
+        guesses.append(guess)
+        return packed, batch.unpack(packed, members)
+
+    _, members = zip(*pool.in_turn(clip, copying=arguments), strict=True)
+    return pool.by_leaf(members), matrices.joined_guesses(guesses), averaged.slopes - lost
 
 
 @jax.jit(static_argnums=0)
 @xla.inlining
 def _momentum(
-    layout: Layout, stored: Array, whitened: Array, gradient: Array, mixture: Mixture, beta: Array
+    layout: Layout, stored: Array, whitened: Array, gradient: Array, gain: Array, beta: Array
 ) -> tuple[Array, Array]:
-    """The next momentum, and its part of the slope."""
-    gain = mixture.gain.reshape(layout.per_tensor)
-    momentum = update_momentum(stored, gain * widen(whitened), beta.astype(gain.dtype))
-    overlap = inner_products(layout.to_matrices(gradient), layout.to_matrices(momentum))
-    return momentum, mixture.of_momentum[..., 0, 0] * overlap
+    momentum = update_momentum(stored, gain.reshape(layout.per_tensor) * widen(whitened), beta.astype(gain.dtype))
+    return momentum, inner_products(layout.to_matrices(gradient), layout.to_matrices(momentum))
 
 
 @jax.jit(static_argnums=0)
 @xla.inlining
-def _clipped(
-    layout: Layout,
-    momentum: Array,
-    whitened: Array,
-    gradient: Array,
-    mixture: Mixture,
-    guess: Array,
-    shorter: Array,
-    applies: Array,
-) -> tuple[Array, Array, Array]:
-    """The whitened gradient that makes the clipped direction, the next guess, and the slope that is lost."""
+def _sketched(
+    layout: Layout, momentum: Array, whitened: Array, gradient: Array, mixture: Mixture, guess: Array
+) -> tuple[Sketch, Summary, Array]:
     direction = mixture.of_momentum * layout.to_matrices(momentum) + mixture.of_whitened * layout.to_matrices(whitened)
-    limit = mixture.leeway * usual_singular_value(direction, shorter.astype(mixture.leeway.dtype))
-    excess, guess = excess_and_next_guess(direction, guess, limit)
-    applies &= (mixture.of_whitened > 0) & ~looks_mirrored(direction[..., :RANK, :RANK])
-    scaled = layout.to_leaf(excess * quotient(jnp.ones_like(limit), mixture.of_whitened).astype(excess.dtype))
-    clipped = jnp.where(applies.reshape(layout.per_tensor) & (whitened != 0), whitened - scaled, whitened)
-    return clipped, guess, jnp.where(applies[..., 0, 0], inner_products(layout.to_matrices(gradient), excess), 0)
+    sketch, summary = spectrum.sketch(direction, guess)
+    return (
+        sketch,
+        summary,
+        product(product(sketch.image.conj().mT, layout.to_matrices(gradient)), sketch.parts.conj().mT),
+    )
+
+
+@jax.jit(static_argnums=0)
+@xla.inlining
+def _less_excess(layout: Layout, whitened: Array, sketch: Sketch, clipping: Clipping) -> tuple[Array, Array]:
+    excess = layout.to_leaf(spectrum.excess(sketch, clipping.core))
+    is_changed = (whitened != 0) & jnp.isfinite(excess)  # after a bad step, the sketch may not be finite
+    return jnp.where(is_changed, whitened - excess, whitened), spectrum.next_guess(sketch, clipping.to_guess)

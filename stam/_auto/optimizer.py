@@ -16,7 +16,7 @@ from stam._arrays.leaves import with_gradients
 from stam._arrays.options import mask_per_leaf
 from stam._arrays.stacking import Axes, stacked_axes_per_leaf
 from stam._auto.batches import Batches
-from stam._auto.guesses import Guesses
+from stam._auto.clipped import ClippedMatrices
 from stam._auto.pool import Pool
 from stam._auto.state import AutoState
 from stam._auto.step import Setting, take_step
@@ -140,7 +140,7 @@ def _first_state(
     pool = Pool(params, stacked)
     whitening = first_whitening(pool, 0 if light else LONGEST_SIDE)
     special = whitening._asdict() | {
-        "guesses": Guesses(Batches(params, stacked, whitening.roots)).first(),
+        "guesses": ClippedMatrices(Batches(params, stacked, whitening.roots)).first_guesses(),
         "mu": zero_momentum(params, mu_dtype),
         "whitened": jax.tree.map(latest, params),
         "beta1": jnp.full((), b1, pool.dtype).copy(),

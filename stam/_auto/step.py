@@ -12,8 +12,9 @@ from stam._arrays import xla
 from stam._arrays.arithmetic import square_ceiling
 from stam._arrays.dtypes import widen
 from stam._auto.batches import Batches
+from stam._auto.clipped import ClippedMatrices
 from stam._auto.control import control
-from stam._auto.direction import Mixture, next_ingredients
+from stam._auto.direction import Mixture, averaged, clipped
 from stam._auto.state import AutoState
 from stam._auto.whitening import B2, ScaleByWhiteningState, Whitened, whiten
 from stam._rules.decay import LARGEST_CHANGE
@@ -49,13 +50,14 @@ def take_step(
 
     # A skipped step leaves the momentum as it is, and `whiten` has kept the latest gradient.
     gains, beta = jnp.where(is_good, new.gain, old.gain), xla.once(jnp.where(is_good, new.beta1, 1))
-    mixture = Mixture(*_direction_factors(new, new.beta1_product), gains, leeway)
-    momenta, latest, guesses, slopes = next_ingredients(
-        pool, old.mu, whitened, gradients, old.guesses, mixture, beta, is_good
-    )
-    new = new._replace(guesses=guesses)
+    mixture, matrices = Mixture(*_direction_factors(new, new.beta1_product), gains), ClippedMatrices(pool)
+    average = averaged(pool, old.mu, whitened, gradients, matrices.guesses(old.guesses), mixture, beta)
+    momenta, latest, slopes = average.momenta, whitened.leaves, average.slopes
+    if average.sketches:
+        latest, guesses, slopes = clipped(matrices, latest, average, mixture.of_whitened, leeway, is_good)
+        new = new._replace(guesses=guesses)
     if loss is not None:
-        new = _truncated(new, slopes, loss, setting.rule.surprise)
+        new = _truncated(new, jax.lax.stop_gradient(slopes), loss, setting.rule.surprise)
     state = _chosen(is_good, new, failed)
 
     # To take a step back is to repeat it at the opposite rate, allowing for what its decay took.

@@ -154,14 +154,14 @@ def next_swing(swing: Numbers, agreement: Numbers) -> Numbers:
     return moving_average(swing, -agreement, _SWING_DECAY)
 
 
-def momentum_share(averaging_gain: float, swing: Numbers, is_matrix: Flags) -> Numbers:
-    """sigmoid(averaging_gain·swing), but at least ½ for a vector. The latest gradient has the rest of the direction.
+def momentum_share(averaging_gain: float, swing: Numbers, is_network: Bool[Array, ""]) -> Numbers:
+    """sigmoid(averaging_gain·swing), but at least ½ outside a network. The latest gradient has the rest.
 
     In a narrow valley, the latest gradient throws the weights from wall to wall, and the rate would have to fall. The
     momentum averages that away, and keeps the way along the valley. Where the gradient only drifts, the momentum's lag
     would make a game such as a GAN spiral outwards. A few numbers show that too faintly to act on.
     """
-    return jax.nn.sigmoid(averaging_gain * jnp.where(is_matrix, swing, jnp.maximum(swing, 0)))
+    return jax.nn.sigmoid(averaging_gain * jnp.where(is_network, swing, jnp.maximum(swing, 0)))
 
 
 def trust_in_a_rise(schedule: Numbers, evenness: Numbers) -> Numbers:

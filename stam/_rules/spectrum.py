@@ -5,6 +5,8 @@ the rest: what all blocks share, what the momentum has gathered, and the few exa
 the highest stable rate. They are found by one step of subspace iteration, from where the last step left off.
 """
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -24,6 +26,32 @@ _LARGEST_PHASE = 65521  # a prime; the sine of a much larger number would depend
 _MIRRORED = 1e-4  # a share of the squares, well above what rounding leaves
 
 
+class Sketch(NamedTuple):
+    """Two thin products of a direction U."""
+
+    image: Inexact[Array, "*stack m k"]
+    """U·guess."""
+    parts: Inexact[Array, "*stack k n"]
+    """imageᴴ·U."""
+
+
+class Summary(NamedTuple):
+    """What the choice of a clipping reads. It has one shape for all matrices, so that choice compiles once."""
+
+    image_gram: Inexact[Array, "*stack k k"]
+    parts_gram: Inexact[Array, "*stack k k"]
+    corner: Inexact[Array, "*stack k k"]
+    square: Float[Array, "*stack 1 1"]
+    """‖U‖²."""
+
+
+class Clipping(NamedTuple):
+    """The arguments of `excess` and of `next_guess`."""
+
+    core: Inexact[Array, "*stack k k"]
+    to_guess: Inexact[Array, "*stack k k"]
+
+
 def leeway(growth: Numbers, log_rate: Numbers, active: Numbers) -> Numbers:
     """max(growth, 1)·max(ρ, 1)²/min(4·active, 1), which multiplies the limit. `growth` is size/scale.
 
@@ -31,13 +59,6 @@ def leeway(growth: Numbers, log_rate: Numbers, active: Numbers) -> Numbers:
     directions, clipping would hold them back. And a gradient that is mostly zeros has only a few in any case.
     """
     return jnp.maximum(growth, 1) * jnp.exp(2 * jnp.maximum(log_rate, 0)) / jnp.clip(active / _DENSE, _SPARSEST, 1)
-
-
-def usual_singular_value(
-    direction: Inexact[Array, "*stack m n"], shorter: Float[Array, "*#stack 1 1"]
-) -> Float[Array, "*stack 1 1"]:
-    """‖direction‖/√shorter, their root mean square. `shorter` is the shorter side, without any padding."""
-    return jnp.sqrt(_total(squared_magnitude(jax.lax.stop_gradient(direction))) / shorter)
 
 
 def looks_mirrored(corner: Inexact[Array, "*stack k k"]) -> Bool[Array, "*stack 1 1"]:
@@ -52,31 +73,57 @@ def stirred(guess: Inexact[Array, "columns k"], column: np.ndarray) -> Inexact[A
     return guess + (_STIR * jnp.sin(jnp.outer(phases, jnp.arange(1, RANK + 1, dtype=np.float32)))).astype(guess.dtype)
 
 
+def sketch(direction: Inexact[Array, "*stack m n"], guess: Inexact[Array, "*stack n k"]) -> tuple[Sketch, Summary]:
+    image = jax.lax.stop_gradient(product(direction, guess))
+    parts = product(_adjoint(image), direction)
+    summary = Summary(
+        image_gram=product(_adjoint(image), image),
+        parts_gram=product(parts, _adjoint(parts)),
+        corner=direction[..., :RANK, :RANK],
+        square=_total(squared_magnitude(direction)),
+    )
+    return Sketch(image, parts), jax.lax.stop_gradient(summary)
+
+
 def orthonormaliser(gram: Inexact[Array, "*stack k k"]) -> Inexact[Array, "*stack k k"]:
-    """A lower triangle T with T·gram·Tᴴ = I. A vector that adds nothing to those before it fades to zero instead."""
-    scaling = _identity_like(gram) * jax.lax.rsqrt(_diagonal(gram) + _FAINTEST).astype(gram.dtype)
-    cosines = product(product(scaling, gram), scaling)
-    lower = jax.lax.linalg.cholesky(cosines + _RIDGE * _identity_like(gram), symmetrize_input=False)
-    triangle = jax.lax.linalg.triangular_solve(lower, scaling, left_side=True, lower=True)
-    return jnp.where(jnp.isfinite(triangle), triangle, 0)  # should rounding ever outweigh the ridge
+    """A lower triangle T with T·gram·Tᴴ = I. A vector that adds nothing to those before it fades to zero instead.
+
+    This is Cholesky's elimination, written out so that an accelerator runs it as products and not as a solver's call.
+    """
+    identity = _identity_like(gram)
+    triangle = identity * jax.lax.rsqrt(_diagonal(gram) + _FAINTEST).astype(gram.dtype)
+    rest = product(product(triangle, gram), triangle) + _RIDGE * identity
+    for at in range(RANK):
+        pivot = jnp.maximum(rest[..., at, None, at, None].real, _RIDGE).astype(gram.dtype)
+        own, below = identity[..., :, at, None], jnp.tril(rest, -1)[..., :, at, None]
+        step = identity + (own * (jax.lax.rsqrt(pivot) - 1) - below / pivot) * own.mT
+        rest, triangle = product(step, rest), product(step, triangle)
+    return triangle
 
 
-def excess_and_next_guess(
-    direction: Inexact[Array, "*stack m n"], guess: Inexact[Array, "*stack n k"], limit: Float[Array, "*stack 1 1"]
-) -> tuple[Inexact[Array, "*stack m n"], Inexact[Array, "*stack n k"]]:
-    """Σ z·y·max(1 − limit/‖y‖, 0), over the columns z of direction·guess, made orthonormal, with y = zᴴ·direction.
+def clipping(summary: Summary, shorter: Float[Array, "*stack 1 1"], leeway: Float[Array, "*stack 1 1"]) -> Clipping:
+    """The limit is leeway·‖U‖/√shorter: a multiple of the root mean square of the singular values."""
+    triangle = orthonormaliser(summary.image_gram)
+    lengths = jnp.sqrt(jnp.abs(_diagonal(product(product(triangle, summary.parts_gram), _adjoint(triangle)))))
+    shares = quotient(jnp.maximum(lengths - leeway * jnp.sqrt(summary.square / shorter), 0), lengths)
+    shares = jnp.where(looks_mirrored(summary.corner), 0, shares).astype(triangle.dtype)
+    return Clipping(
+        core=product(_adjoint(triangle), shares * triangle),
+        to_guess=quotient(_adjoint(triangle), lengths.max(-2, keepdims=True).astype(triangle.dtype)),
+    )
+
+
+def excess(sketch: Sketch, core: Inexact[Array, "*stack k k"]) -> Inexact[Array, "*stack m n"]:
+    """Σ z·y·max(1 − limit/‖y‖, 0), over the columns z of the image, made orthonormal, with y = zᴴ·U.
 
     To subtract it only shortens some of the direction's orthogonal parts, so a poor guess does no harm.
     """
-    image = jax.lax.stop_gradient(product(direction, guess))
-    triangle = orthonormaliser(product(_adjoint(image), image))
-    parts = product(triangle, product(_adjoint(image), direction))
-    found = jax.lax.stop_gradient(parts)
-    lengths = jnp.sqrt(_diagonal(product(found, _adjoint(found))))
-    # The shares go into k×k matrices, which compile once for all shapes.
-    weighted = quotient(jnp.maximum(lengths - limit, 0), lengths).astype(parts.dtype) * triangle
-    scaling = quotient(_identity_like(triangle), lengths.max(-2, keepdims=True).astype(parts.dtype))
-    return product(image, product(_adjoint(weighted), parts)), product(_adjoint(found), scaling)
+    return product(sketch.image, product(core, sketch.parts))
+
+
+def next_guess(sketch: Sketch, to_guess: Inexact[Array, "*stack k k"]) -> Inexact[Array, "*stack n k"]:
+    """Each of those y as a column, the longest with a length of 1."""
+    return jax.lax.stop_gradient(product(_adjoint(sketch.parts), to_guess))
 
 
 def _adjoint(matrices: Array) -> Array:

@@ -154,8 +154,8 @@ def test_the_rate():
     gives([0, 3 - 2, 3 - 2, 3 - 0.8], lambda *arrays: rate.settle_drive(*arrays, False), *evidence)
     gives([0, 3 - 1, 3 - 2, 3 - 0.8], lambda *arrays: rate.settle_drive(*arrays, True), *evidence)
     gives(0.19 + 0.03, rate.next_swing, 0.2, -0.6)
-    swings, kinds = math.log(3) * np.array([-1.0, -1, 1, 1]), [False, True, False, True]
-    gives([0.5, 0.1, 0.9, 0.9], lambda *own: rate.momentum_share(2.0, *own), swings, kinds)
+    for is_network, least in ((False, 0.5), (True, 0.1)):
+        gives([least, 0.9], lambda *own: rate.momentum_share(2.0, *own), [-math.log(3), math.log(3)], is_network)
     gives([1, 3, 25, 5, 1000], spectrum.leeway, [0.5, 3, 1, 1, 1], [-1, 0, math.log(5), 0, 0], [1, 0.3, 1, 0.05, 0])
     promises, log_rates = [1.0, 1.0, 1.0, 0.01, 0.0, 16.99], [-5.0, -0.5, 2.0, -9.0, -9.0, -9.0]
     gives([math.log(4), 0.5, 0, 3, 0, 0], rate.lift_drive, promises, log_rates)
