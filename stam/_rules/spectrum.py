@@ -88,17 +88,20 @@ def sketch(direction: Inexact[Array, "*stack m n"], guess: Inexact[Array, "*stac
 def orthonormaliser(gram: Inexact[Array, "*stack k k"]) -> Inexact[Array, "*stack k k"]:
     """A lower triangle T with T·gram·Tᴴ = I. A vector that adds nothing to those before it fades to zero instead.
 
-    This is Cholesky's elimination, written out so that an accelerator runs it as products and not as a solver's call.
+    This is Cholesky's elimination, written out because a solver's call is slow on an accelerator.
     """
     identity = _identity_like(gram)
-    triangle = identity * jax.lax.rsqrt(_diagonal(gram) + _FAINTEST).astype(gram.dtype)
-    rest = product(product(triangle, gram), triangle) + _RIDGE * identity
-    for at in range(RANK):
-        pivot = jnp.maximum(rest[..., at, None, at, None].real, _RIDGE).astype(gram.dtype)
-        own, below = identity[..., :, at, None], jnp.tril(rest, -1)[..., :, at, None]
-        step = identity + (own * (jax.lax.rsqrt(pivot) - 1) - below / pivot) * own.mT
-        rest, triangle = product(step, rest), product(step, triangle)
-    return triangle
+    scaling = identity * jax.lax.rsqrt(_diagonal(gram) + _FAINTEST).astype(gram.dtype)
+    cosines = product(product(scaling, gram), scaling) + _RIDGE * identity
+
+    def eliminate(at: Array, rows: Array) -> Array:
+        row, column = (jax.lax.dynamic_index_in_dim(rows, at, axis) for axis in (-2, -1))
+        pivot = jnp.maximum(jax.lax.dynamic_index_in_dim(row, at, -1).real, _RIDGE).astype(rows.dtype)
+        place = jax.lax.broadcasted_iota(at.dtype, rows.shape, rows.ndim - 2)
+        return jnp.where(place == at, row * jax.lax.rsqrt(pivot), rows - jnp.where(place > at, column * row / pivot, 0))
+
+    rows = jax.lax.fori_loop(jnp.int32(0), jnp.int32(RANK), eliminate, jnp.concatenate([cosines, scaling], -1))
+    return rows[..., RANK:]
 
 
 def clipping(summary: Summary, shorter: Float[Array, "*stack 1 1"], leeway: Float[Array, "*stack 1 1"]) -> Clipping:

@@ -242,8 +242,11 @@ def test_whitening_alone_removes_correlations_on_both_sides():
 
 @pytest.mark.lenient
 def test_every_step_does_the_same_work_by_matrix_products():
-    """So no step stalls, and `optax.MultiSteps` has no costly one to repeat. The loops are the first step's look."""
+    """So no step stalls, and `optax.MultiSteps` has no costly one to repeat.
+
+    Two loops are the first step's look, and the other takes eight turns over 8×8 matrices.
+    """
     optimizer, params = optax.MultiSteps(stam.stam_auto(), 4), jnp.ones((128, 96))
     text = jax.jit(lambda state: optimizer.update(params, state, params)).lower(optimizer.init(params)).as_text()
     assert "dot_general" in text and "custom_call" not in text
-    assert text.count("stablehlo.while") == 2
+    assert text.count("stablehlo.while") == 3

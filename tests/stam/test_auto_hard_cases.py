@@ -13,6 +13,7 @@ from sklearn.datasets import load_breast_cancer
 import stam
 
 pytestmark = pytest.mark.lenient
+OPTIMISED = {"xla_backend_optimization_level": 2}  # for runs that take longer than compiling them
 
 
 def auto(steps):
@@ -33,7 +34,10 @@ def train(loss, params, steps, make=auto):
         updates, state = optimizer.update(grads, state, params)
         return (optax.apply_updates(params, updates), state), value
 
-    (params, _), losses = jax.jit(lambda p: jax.lax.scan(step, (p, optimizer.init(p)), jnp.arange(steps)))(params)
+    def run(params):
+        return jax.lax.scan(step, (params, optimizer.init(params)), jnp.arange(steps))
+
+    (params, _), losses = jax.jit(run, compiler_options=OPTIMISED if steps >= 5000 else None)(params)
     return params, losses
 
 
@@ -169,15 +173,15 @@ def test_a_gan_keeps_its_modes():
         critic = move(*players, keys[0], True)
         return (critic, move(players[1], critic, keys[1], False)), None
 
-    @jax.jit
+    @jax.jit(compiler_options=OPTIMISED)
     def kept(start, key):
         players = tuple((params, optimizer.init(params)) for params in start)
         generator = jax.lax.scan(step, players, jr.split(key, (2000, 2)))[0][1][0]
         samples = network(generator, jr.normal(key, (4000, 8)), 0)
         return jnp.sum(jnp.mean(jnp.linalg.norm(samples[:, None] - modes, axis=-1) < 0.3, 0) > 0.02)
 
-    starts = {seed: (layers(2, 64, 64, 1, seed=seed), layers(8, 64, 64, 2, seed=seed + 3)) for seed in (7, 17, 27, 37)}
-    assert sum(kept(start, jr.key(seed)) for seed, start in starts.items()) >= 4 * 5.5
+    starts = {seed: (layers(2, 64, 64, 1, seed=seed), layers(8, 64, 64, 2, seed=seed + 3)) for seed in range(7, 87, 10)}
+    assert sum(kept(start, jr.key(seed)) for seed, start in starts.items()) >= len(starts) * 5.5
 
 
 def test_a_deviation_near_zero_is_found_from_within_its_domain():
