@@ -24,6 +24,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _compile_each_program_once(tmp_path_factory):
+    """Many tests build the same program from new closures, which JAX's cache in memory cannot match."""
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("programs")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
+
+
 @pytest.fixture(autouse=True)
 def _strict_promotion(request):
     """The optimizers change no dtype or rank implicitly. Models and tasks do, as users' own will, to add a bias."""
