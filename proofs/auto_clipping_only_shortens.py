@@ -32,7 +32,7 @@ def matrix(seed, singular_values):
 def clipped(direction, guess):
     sketch, summary = spectrum.sketch(direction, spectrum.stirred(guess, np.arange(COLUMNS)))
     core, to_guess = spectrum.clipping(summary, jnp.full((1, 1), COLUMNS, float), jnp.ones((1, 1)))
-    return direction - spectrum.excess(sketch, core), spectrum.next_guess(sketch, to_guess)
+    return direction - jnp.matmul(*spectrum.excess_factors(sketch, core)), spectrum.next_guess(sketch, to_guess)
 
 
 def singular_values(direction):

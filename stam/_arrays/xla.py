@@ -1,5 +1,6 @@
 """Every trick for XLA, with its reason. None changes a result. docs/speed.md says what each buys."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -52,6 +53,12 @@ def row_and_column_squares(matrices: Array) -> tuple[Array, Array]:
 def once(array: Array) -> Array:
     """A finite `array`, worked out in one kernel. But for the division, each kernel that reads it would repeat that."""
     return array / (1 + 0 * array)
+
+
+def thin_product(left: Array, right: Array) -> Array:
+    """`left @ right`, as a sum of a few outer products. XLA fuses that into its user, but would store a product."""
+    columns, rows = jnp.split(left, left.shape[-1], -1), jnp.split(right, left.shape[-1], -2)
+    return functools.reduce(jax.lax.add, map(jax.lax.mul, columns, rows, strict=True))
 
 
 def parts(vector: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:

@@ -84,6 +84,14 @@ class Batch(NamedTuple):
         leaves = list(map(Layout.to_leaf, self.members, parts, strict=True))
         return leaves if replaced is None else list(map(xla.stored_over, leaves, replaced, strict=True))
 
+    def factors(self, left: Array, right: Array) -> list[tuple[Array, Array]]:
+        """Each member's part of two stacks whose product is like the batch's matrices."""
+        if self.is_lone:
+            return [(left, right)]
+        lefts = _unstacked(left, [(*member.stack, member.sides[0], left.shape[-1]) for member in self.members])
+        rights = _unstacked(right, [(*member.stack, right.shape[-2], member.sides[1]) for member in self.members])
+        return list(zip(lefts, rights, strict=True))
+
     def pack_roots(self, roots: list[Roots], token: Array) -> Roots:
         if self.is_lone:
             return roots[0]

@@ -33,6 +33,9 @@ class ClippedMatrices:
     def first_guesses(self) -> Array:
         return jnp.zeros((max(self._starts[-1], 1), RANK), self.pool.sample_dtype)  # Orbax cannot save an empty array
 
+    def includes(self, position: int) -> bool:
+        return self._columns[position].size > 0
+
     def guesses(self, stored: Array) -> dict[Batch, Array]:
         """Padding gets any row, since it meets only zeros."""
         if not self._rows:

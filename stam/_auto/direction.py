@@ -84,19 +84,15 @@ def clipped(
     core = jnp.where(matrices.applies & is_good & (weight > 0), core, 0)
     lost = matrices.on_tensors(inner_products(matrices.join(slopes), core))
     clippings = matrices.split(Clipping(quotient(core, weight.astype(core.dtype)), to_guess))
-    arguments, guesses = dict(zip(averaged.sketches, zip(sketches, clippings, strict=True), strict=True)), []
 
-    def clip(batch: Batch, token: Array) -> tuple[Array, list[Array]]:
-        members = batch.own(whitened)
-        if batch not in arguments:
-            return token, members
-        sketch, clipping = arguments[batch]
-        packed, guess = _less_excess(batch.layout, batch.pack(members, token), sketch, xla.after(token, clipping))
-        guesses.append(guess)
-        return packed, batch.unpack(packed, members)
-
-    _, members = zip(*pool.in_turn(clip, copying=arguments), strict=True)
-    return pool.by_leaf(members), matrices.joined_guesses(guesses), averaged.slopes - lost
+    leaves = list(whitened)
+    for batch, sketch, clipping in zip(averaged.sketches, sketches, clippings, strict=True):
+        factors = batch.factors(*spectrum.excess_factors(sketch, clipping.core))
+        for position, member, (left, right) in zip(batch.positions, batch.members, factors, strict=True):
+            if matrices.includes(position):
+                leaves[position] = _less_excess(member, leaves[position], left, right)
+    guesses = [spectrum.next_guess(sketch, own.to_guess) for sketch, own in zip(sketches, clippings, strict=True)]
+    return leaves, matrices.joined_guesses(guesses), averaged.slopes - lost
 
 
 @jax.jit(static_argnums=0)
@@ -124,7 +120,7 @@ def _sketched(
 
 @jax.jit(static_argnums=0)
 @xla.inlining
-def _less_excess(layout: Layout, whitened: Array, sketch: Sketch, clipping: Clipping) -> tuple[Array, Array]:
-    excess = layout.to_leaf(spectrum.excess(sketch, clipping.core))
+def _less_excess(layout: Layout, whitened: Array, left: Array, right: Array) -> Array:
+    excess = layout.to_leaf(xla.thin_product(left, right))
     is_changed = (whitened != 0) & jnp.isfinite(excess)  # after a bad step, the sketch may not be finite
-    return jnp.where(is_changed, whitened - excess, whitened), spectrum.next_guess(sketch, clipping.to_guess)
+    return jnp.where(is_changed, whitened - excess, whitened)

@@ -46,7 +46,7 @@ class Summary(NamedTuple):
 
 
 class Clipping(NamedTuple):
-    """The arguments of `excess` and of `next_guess`."""
+    """The arguments of `excess_factors` and of `next_guess`."""
 
     core: Inexact[Array, "*stack k k"]
     to_guess: Inexact[Array, "*stack k k"]
@@ -116,12 +116,14 @@ def clipping(summary: Summary, shorter: Float[Array, "*stack 1 1"], leeway: Floa
     )
 
 
-def excess(sketch: Sketch, core: Inexact[Array, "*stack k k"]) -> Inexact[Array, "*stack m n"]:
-    """Σ z·y·max(1 − limit/‖y‖, 0), over the columns z of the image, made orthonormal, with y = zᴴ·U.
+def excess_factors(
+    sketch: Sketch, core: Inexact[Array, "*stack k k"]
+) -> tuple[Inexact[Array, "*stack m k"], Inexact[Array, "*stack k n"]]:
+    """Two factors of Σ z·y·max(1 − limit/‖y‖, 0), over the columns z of the image, made orthonormal, with y = zᴴ·U.
 
-    To subtract it only shortens some of the direction's orthogonal parts, so a poor guess does no harm.
+    To subtract that only shortens some of the direction's orthogonal parts, so a poor guess does no harm.
     """
-    return product(sketch.image, product(core, sketch.parts))
+    return sketch.image, product(core, sketch.parts)
 
 
 def next_guess(sketch: Sketch, to_guess: Inexact[Array, "*stack k k"]) -> Inexact[Array, "*stack n k"]:
