@@ -8,15 +8,15 @@ direction ν·mₜ/(1 − Bₜ) + (1 − ν)·gₜ for any ν in [0, 1]. It neve
 that gradient. Hence under a constant gradient `stam_auto` steps as it would with no momentum, even if `b1` is changed
 as it runs.
 
-Nesterov's term. While gradients agree, a vector has ν = 0.5. When a gradient that has long been −g becomes g, the
-momentum is (1 − 2β)·g, so the direction is ν·(1 − 2β)·g + (1 − ν)·g = (1 − 2νβ)·g. Without the term it would be
-(1 − 2β)·g.
+Nesterov's term. While gradients agree, a model without a matrix has ν = 0.5. When a gradient that has long been −g
+becomes g, the momentum is (1 − 2β)·g, so the direction is ν·(1 − 2β)·g + (1 − ν)·g = (1 − 2νβ)·g. Without the term it
+would be (1 − 2β)·g.
 
 Swings. If the gradient changes its sign at every step, the momentum is g·(1 − β)/(1 + β), and the direction is that
 times ν, plus (1 − ν)·g. Such gradients oppose the recent ones, so ν rises to almost 1, and only the first term is left.
 
-Drift. While a matrix's gradients agree, ν falls to almost 0. So it turns with its gradient, without the lag that adds
-energy to a game's orbits.
+Drift. In a model with a matrix, ν falls to almost 0 while a tensor's gradients agree. So it turns with its gradient,
+without the lag that adds energy to a game's orbits.
 """
 
 import jax

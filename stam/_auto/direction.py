@@ -54,7 +54,7 @@ def averaged(
     def average(batch: Batch, token: Array) -> tuple[Array, Array, list[Array]]:
         stored, latest, gradient = (batch.pack(batch.own(own), token) for own in (wide, whitened.leaves, gradients))
         momentum, overlap = _momentum(batch.layout, stored, latest, gradient, mixtures[batch].gain, beta)
-        last = overlap
+        last = overlap  # what the next batch waits for
         if batch in guesses:
             waiting = xla.after(token, mixtures[batch])
             sketches[batch] = _sketched(batch.layout, momentum, latest, gradient, waiting, guesses[batch])
