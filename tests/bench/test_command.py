@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from stam_bench.command import jobs
 from stam_bench.speed import devices
 
 
@@ -34,6 +35,24 @@ def test_list_names_all_sixteen_phases(command):
 def test_bad_input_gets_a_message(command, tmp_path, monkeypatch, arguments, message):
     monkeypatch.chdir(tmp_path)
     assert message in command(*arguments)[0]
+
+
+def test_with_no_command_the_main_job_runs_and_is_reported(command, tmp_path, monkeypatch):
+    carry_out = jobs.carry_out_and_report
+
+    def shortened(out, quick, requests):
+        """The first optimizer, seed and task of each request."""
+        firsts = [
+            (own, asked._replace(optimizers=(asked.optimizers or own.optimizers)[:1], variants=(*own.variants,)[:1]))
+            for own, asked in requests
+        ]
+        carry_out(out, quick, [(own, asked._replace(seeds=1)) for own, asked in firsts])
+
+    monkeypatch.setattr(jobs, "carry_out_and_report", shortened)
+    assert command("--out", tmp_path)[0] == 0
+    ran = {table.parent.name: set(runs_in(table.parent)["optimizer"]) for table in tmp_path.glob("*/runs.csv")}
+    assert ran == {"side-by-side": {"adamw", "stam_auto"}, "phase5": {"stam"}, "phase9": {"stam"}, "phase10": {"stam"}}
+    assert "stam_auto" in (tmp_path / "report.html").read_text("utf-8")
 
 
 def test_missing_data_is_a_marked_gap_and_the_rest_runs(command, tmp_path):
@@ -69,7 +88,8 @@ def test_the_report_draws_every_figure_and_stands_alone(command, tmp_path):
     options = ["--quick", "--seeds", "1", "--out", tmp_path]
     phases = ["phase0", "phase1", "phase5c", "phase5d", "phase8", "phase9", "beta", "drift", "phase11"]
     assert command("run", *phases, "--optimizers", "stam", *options)[0] == 0
-    assert command("run", "toy", "least-squares", "--optimizers", "sgd,spp", *options)[0] == 0
+    assert command("run", "toy", "--optimizers", "sgd,spp", *options)[0] == 0
+    assert command("run", "least-squares", "--optimizers", "sgd", *options)[0] == 0
     drawn = sorted(path.stem.split("-")[0] for path in tmp_path.glob("figures/*.pdf"))
     assert drawn == ["drift", *(f"figure{n}" for n in range(1, 7)), "poster1", "poster2", "poster3", "poster3"]
     assert set(pd.read_csv(tmp_path / "phase11/summary.csv")["phase"]) == {"phase5c", "phase8", "phase9"}
