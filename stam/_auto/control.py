@@ -29,6 +29,7 @@ class _Evidence(NamedTuple):
     persistence: Array
     evenness: Array
     promise: Array
+    growth: Array
 
 
 def _mean_square(sample: Array) -> Array:
@@ -57,38 +58,44 @@ def control(
 
     prior = rules.prior_rate(rule.reach * state.reach_share, state.fan, state.scale, size, clock.horizon)
     highest = rules.highest_rate(rule.largest_step, state.fan, jnp.maximum(size, state.least_size), clock.horizon)
-    search = rules.search_drive(evidence.agreement, evidence.clarity, clock.window)
-    is_trained = state.reach_share < 1
-    is_fine_tune = is_mostly(is_trained, jnp.where(state.power > 0, pool.each(lambda layout: layout.size), 0))
-    settle = rule.settle_gain * rules.settle_drive(evidence.persistence, state.log_rate, is_trained, clock.is_stream)
-    lift = rule.lift_gain * rules.lift_drive(evidence.promise, state.log_rate)
+    elements = pool.each(lambda layout: layout.size)
+    is_fine_tune = is_mostly(state.reach_share < 1, jnp.where(state.power > 0, elements, 0))
     warm_up, cool_down = clock.warm_up(state.fan), clock.cool_down(is_fine_tune)
-    alarm = jumps.alarm_drive(evidence.agreement, state.latest_size, state.magnitude) if clock.is_stream else 0
-    log_rate = rules.next_log_rate(
-        state.log_rate + alarm,
-        rule.search_gain * search,
-        (settle + lift) / clock.window,
-        rules.trust_in_a_rise(warm_up * cool_down, evidence.evenness),
-        jnp.log(highest / prior),
-    )
+    trust = rules.trust_in_a_rise(warm_up * cool_down, evidence.evenness)
+    log_rate = _next_log_rate(state, evidence, elements, trust, jnp.log(highest / prior), clock, rule)
     rate = prior * jnp.exp(log_rate) * warm_up
     if clock.is_stream:
         rate = jnp.minimum(rate * jumps.urgency(state.latest_size, state.power), highest)
     rate = jnp.minimum(rate, ceiling) * cool_down
-    share = rules.momentum_share(rule.averaging_gain, state.swing, _is_network(pool, state))
+    # Without a matrix that is trained, the vectors are quantities that must end where the loss puts them.
+    is_network = (pool.flags(lambda layout: layout.is_matrix) & (state.power > 0)).any()
+    share = rules.momentum_share(rule.averaging_gain, state.swing, is_network)
     new = state._replace(log_rate=log_rate, rate=rate, momentum_share=share)
-    new = new._replace(restraint=_restraint(pool, new, size, evidence.evenness, clock, rule))
-    return new, jax.lax.stop_gradient(spectrum.leeway(size / state.scale, log_rate, whitened.active))
+    new = new._replace(restraint=_restraint(pool, new, size, evidence.evenness, is_network, clock, rule))
+    return new, jax.lax.stop_gradient(spectrum.leeway(evidence.growth, log_rate, whitened.active))
 
 
-def _is_network(pool: Pool, state: AutoState) -> Array:
-    """Without a matrix that is trained, the vectors are quantities that must end where the loss puts them."""
-    return (pool.flags(lambda layout: layout.is_matrix) & (state.power > 0)).any()
+def _next_log_rate(
+    state: AutoState, evidence: _Evidence, elements: Array, trust: Array, highest: Array, clock: Clock, rule: AutoRule
+) -> Array:
+    gradient_growth, persistence = quotient(state.brief_size, state.magnitude), evidence.persistence
+    log_rate = rules.braked(state.log_rate, gradient_growth, evidence.growth, clock.is_stream)
+    if clock.is_stream:
+        log_rate += jumps.alarm_drive(evidence.agreement, state.latest_size, state.magnitude)
+    else:
+        persistence = rules.beyond_chatter(persistence, state.chatter)
+    strictness = rules.strictness(state.stretch, evidence.growth, state.reach_share < 1, clock.is_stream)
+    search = rule.search_gain * rules.search_drive(evidence.agreement, evidence.clarity, clock.window)
+    settle = rule.settle_gain * rules.settle_drive(persistence, state.log_rate, strictness, elements)
+    lift = rule.lift_gain * rules.lift_drive(evidence.promise, state.log_rate)
+    return rules.next_log_rate(log_rate, search, (settle + lift) / clock.window, trust, highest)
 
 
-def _restraint(pool: Pool, state: AutoState, size: Array, evenness: Array, clock: Clock, rule: AutoRule) -> Array:
+def _restraint(
+    pool: Pool, state: AutoState, size: Array, evenness: Array, is_network: Array, clock: Clock, rule: AutoRule
+) -> Array:
     elements, is_matrix = pool.each(lambda layout: layout.size), pool.flags(lambda layout: layout.is_matrix)
-    is_network, length = _is_network(pool, state), jnp.maximum(size, state.scale)
+    length = jnp.maximum(size, state.scale)
     fading = overfitting.fading(state.brief_size, state.peak_size, state.rate / length)
     saturation = fading * overfitting.saturation_decay(state.stretch, state.alignment, size / state.scale)
     fitted = overfitting.uneven_decay(state.brief_size, state.brief_power) + saturation
@@ -111,6 +118,7 @@ def _observe(
     gradient = whitened.gain[:, None] * whitened.sample + jnp.where(whitened.gradient_sample != 0, decayed, 0)
     power, recent_square = _mean_square(gradient), _mean_square(state.recent)
     agreement = quotient((gradient * state.recent.conj()).real.mean(-1), jnp.sqrt(power * recent_square))
+    clarity = rules.clarity(recent_square, state.recent_power, observed)
     along_weights = (whitened.gradient_sample * sampled_weights.conj()).real.mean(-1)
     usual_slope = moving_average(state.usual_slope, jnp.abs(along_weights), warm_decay(B2, observed))
     gradient_size, brief = jnp.sqrt(whitened.mean_square), warm_decay(overfitting.BRIEF_DECAY, observed)
@@ -122,10 +130,11 @@ def _observe(
         latest_size=latest_size,
         brief_size=brief_size,
         brief_power=moving_average(state.brief_power, whitened.mean_square, brief),
-        peak_size=overfitting.next_peak_size(state.peak_size, brief_size, latest_size),
+        peak_size=overfitting.next_peak_size(state.peak_size, brief_size, latest_size, observed),
         recent=moving_average(state.recent, gradient, RECENT_DECAY),
         recent_power=moving_average(state.recent_power, power, RECENT_DECAY),
         swing=rules.next_swing(state.swing, agreement),
+        chatter=rules.next_chatter(state.chatter, clarity, power > 0),
         trend=moving_average(state.trend, gradient, 1 - 1 / window),
         trend_noise=(1 - 1 / window) ** 2 * state.trend_noise + power / window**2,
         usual_slope=usual_slope,
@@ -135,10 +144,11 @@ def _observe(
     )
     evidence = _Evidence(
         agreement=agreement,
-        clarity=rules.clarity(recent_square, state.recent_power, observed),
+        clarity=clarity,
         persistence=jnp.where(new.trend_noise > 0, quotient(_mean_square(new.trend), new.trend_noise), 1),
         evenness=rules.evenness(magnitude, state.power),
         promise=state.rate * whitened.gain * jnp.abs(whitened.overlap),
+        growth=size / state.scale,
     )
     return jax.lax.stop_gradient(evidence), new
 

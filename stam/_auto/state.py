@@ -51,13 +51,15 @@ class AutoState(NamedTuple):
     brief_power: Float[Array, " tensors"]
     """The same average of its mean square."""
     peak_size: Float[Array, " tensors"]
-    """The largest that `brief_size` has been for more than an odd batch."""
+    """The largest that `brief_size` has been for more than an odd batch, apart from a steep first descent."""
     recent: Inexact[Array, "tensors sample"]
     """A short average of a sample of each whitened gradient, plus its decay."""
     recent_power: Float[Array, " tensors"]
     """The same average of that sample's mean square."""
     swing: Float[Array, " tensors"]
     """An average of how far each such sample opposed `recent`."""
+    chatter: Float[Array, " tensors"]
+    """An average of how much shorter `recent` is than noise would leave it: at most 1."""
     trend: Inexact[Array, "tensors sample"]
     """A long average of that sample."""
     trend_noise: Float[Array, " tensors"]

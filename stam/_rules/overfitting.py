@@ -5,6 +5,7 @@ weights, and whitening would follow that for ever. These decays are still to be 
 """
 
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
 from stam._arrays.arithmetic import quotient
 from stam._rules.momentum import moving_average
@@ -15,6 +16,7 @@ BRIEF_DECAY = 0.9
 _DECAY = 0.98
 _STEADY, _FADED = 0.7, 0.2
 _SATURATION, _INFLATION = 24.0, 1.3
+_FIRST_DESCENT, _FIRST_FALL = 60, 4.0  # steps, and a factor
 
 
 def next_stretch(stretch: Numbers, slope: Numbers) -> Numbers:
@@ -35,9 +37,14 @@ def uneven_decay(brief_size: Numbers, brief_power: Numbers) -> Numbers:
     return (1 - evenness(brief_size, brief_power)) ** 6
 
 
-def next_peak_size(peak_size: Numbers, brief_size: Numbers, latest_size: Numbers) -> Numbers:
-    """The largest size that the gradient has kept up. One odd batch counts for little in `latest_size`."""
-    return jnp.maximum(peak_size, jnp.minimum(brief_size, latest_size))
+def next_peak_size(peak_size: Numbers, brief_size: Numbers, latest_size: Numbers, step: Float[Array, ""]) -> Numbers:
+    """The largest size that the gradient has kept up, but for 60 steps at most 4 times its brief size.
+
+    One odd batch counts for little in `latest_size`. A poor start, such as an unstable controller, can have a gradient
+    thousands of times that near the minimum, and every later one would seem to have faded.
+    """
+    peak = jnp.maximum(peak_size, jnp.minimum(brief_size, latest_size))
+    return jnp.where(step < _FIRST_DESCENT, jnp.minimum(peak, _FIRST_FALL * brief_size), peak)
 
 
 def fading(brief_size: Numbers, peak_size: Numbers, relative_rate: Numbers) -> Numbers:

@@ -54,6 +54,10 @@ _NOISE, _SHORT_WINDOW = 0.3, 100  # a clarity that a single noisy number seldom 
 _FITTED = 0.3  # an evenness below which the data counts as fitted
 _STRONGEST_LIFT = 3.0
 _SWING_DECAY = 0.95
+_CLARITY_OF_NOISE = (1 - RECENT_DECAY) / (1 + RECENT_DECAY)
+_MOST_CHATTER, _CHATTER_POWER = 0.99, 1.25
+_RELIEF = 0.8
+_BRAKE, _STREAM_MARGIN = 0.5, 2.0
 
 
 class Clock(NamedTuple):
@@ -121,16 +125,52 @@ def search_drive(agreement: Numbers, clarity: Numbers, window: Float[Array, ""])
     return agreement * jnp.maximum(1 - (1 - clarity) / room, 0)
 
 
-def settle_drive(persistence: Numbers, log_rate: Numbers, is_trained: Flags, is_stream: bool) -> Numbers:
-    """⁴√persistence − √((1 + ∛ρ)/2). If ρ is above 1, ∛ρ becomes ρ² for trained weights, or else 1 on a stream.
+def next_chatter(chatter: Numbers, clarity: Numbers, is_moving: Flags) -> Numbers:
+    """An average of 1 − clarity/(that of noise). Noise gives 0, and gradients that cancel within a few steps near 1."""
+    return moving_average(chatter, jnp.where(is_moving, 1 - clarity / _CLARITY_OF_NOISE, 0), _SWING_DECAY)
+
+
+def beyond_chatter(persistence: Numbers, chatter: Numbers) -> Numbers:
+    """persistence/(1 − chatter)^1.25, for a chatter between 0 and 0.99.
+
+    Weights that bounce off a kink, as under an L1 penalty, have large gradients that add up to nothing. That is no
+    noise to hold a slow drift against, and the cool-down will end it. A stream has none, so it does without this.
+    """
+    return persistence / (1 - jnp.clip(chatter, 0, _MOST_CHATTER)) ** _CHATTER_POWER
+
+
+def strictness(stretch: Numbers, growth: Numbers, is_trained: Flags, is_stream: bool) -> Numbers:
+    """How hard a ρ above 1 is to keep: 2 for trained weights, and otherwise 1 − 0.8·max(stretch, 0).
+
+    Trained weights have more to lose, and learning a small data set by heart persists too. Weights that every batch
+    asks to be longer have far to go. A stream's prior fades with its age, while its target moves as fast as ever, so
+    there the second counts by log₂(size/scale), between 0 and 1.
+    """
+    share = jnp.log2(jnp.clip(growth, 1, 2)) if is_stream else 1
+    return jnp.where(is_trained, 2, share * (1 - _RELIEF * jnp.maximum(stretch, 0)))
+
+
+def settle_drive(persistence: Numbers, log_rate: Numbers, strictness: Numbers, elements: Numbers) -> Numbers:
+    """⁴√persistence − √((1 + ∛ρ)/2). Above ρ = 1, the power of ρ is `strictness`, and a rise counts by 1 − 1/elements.
 
     Persistence is 1 for independent noise, more if the weights are going somewhere, and less if they only jitter
     about a minimum. So noise draws the rate to its prior, and a rate above the prior must keep earning its place.
-    That is harder for trained weights, which have more to lose: learning a small data set by heart persists too.
-    A stream's prior fades with its age, while its target moves as fast as ever.
+    Weights also persist when they only follow another tensor's wandering, as a lone bias does.
     """
-    above = jnp.where(is_trained, 2 * log_rate, 0 if is_stream else log_rate / 3)
-    return persistence**0.25 - jnp.sqrt((1 + jnp.exp(jnp.where(log_rate > 0, above, log_rate / 3))) / 2)
+    is_above = log_rate > 0
+    drive = persistence**0.25 - jnp.sqrt((1 + jnp.exp(jnp.where(is_above, strictness, 1 / 3) * log_rate)) / 2)
+    return jnp.where(is_above & (drive > 0), 1 - 1 / elements, 1) * drive
+
+
+def braked(log_rate: Numbers, gradient_growth: Numbers, growth: Numbers, is_stream: bool) -> Numbers:
+    """log ρ less ½·log(gradient_growth)·log(growth) if both exceed 1, but not below 0, or below 2 on a stream.
+
+    `gradient_growth` is the gradient's brief size over its usual one, and `growth` is size/scale. On the way to a
+    distant minimum, the gradient shrinks. If it grows with the weights, they are chasing a target that their own jitter
+    pushes away, as in Q-learning. A stream's prior fades with its age, so it needs the margin to follow a jump.
+    """
+    brake = _BRAKE * jnp.log(jnp.maximum(gradient_growth, 1)) * jnp.log(jnp.maximum(growth, 1))
+    return jnp.maximum(log_rate - brake, jnp.minimum(log_rate, _STREAM_MARGIN if is_stream else 0))
 
 
 def lift_drive(promise: Numbers, log_rate: Numbers) -> Numbers:

@@ -149,10 +149,17 @@ def test_the_rate():
     gives([0.3 / (3 * (1 - 0.85**3)), 1], rate.clarity, [0.3, 9.0], [3.0, 3.0], 4.0)
     gives([-0.15, 0], rate.search_drive, [-0.3, -0.3], [0.65, 0.2], 50.0)
     gives([-0.06, 0], rate.search_drive, [-0.3, -0.3], [0.72, 0.6], 100 * 2.0**12)
-    log_rates, trained = [0.0, 3 * math.log(7), math.log(7) / 2, 3 * math.log(0.28)], [False, False, True, True]
-    evidence = [1.0, 81.0, 81.0, 81.0], log_rates, trained
-    gives([0, 3 - 2, 3 - 2, 3 - 0.8], lambda *arrays: rate.settle_drive(*arrays, False), *evidence)
-    gives([0, 3 - 1, 3 - 2, 3 - 0.8], lambda *arrays: rate.settle_drive(*arrays, True), *evidence)
+    log_rates = [0.0, math.log(7), 5 * math.log(7), math.log(49), 3 * math.log(0.28)]
+    evidence = [1.0, *4 * [81.0]], log_rates, [1.0, 1.0, 0.2, 1.0, 2.0], [1.0, 4.0, 2.0, 1.0, 1.0]
+    gives([0, 0.75, 0.5, 3 - 5, 3 - 0.8], rate.settle_drive, *evidence)
+    signs = [-1.0, 0.5, 0.5, 0.5], [9.0, 2**0.5, 0.3, 0.3], [False, False, False, True]
+    gives([1, 0.6, 0.6, 2], lambda *arrays: rate.strictness(*arrays, False), *signs)
+    gives([1, 0.3, 0, 2], lambda *arrays: rate.strictness(*arrays, True), *signs)
+    gives([0.19, 0.24, 0.19], rate.next_chatter, 3 * [0.2], [0.15 / 1.85, 0.0, 0.0], [True, True, False])
+    gives([3, 3 * 32, 3 * 10**2.5], rate.beyond_chatter, 3 * [3.0], [-2.0, 15 / 16, 1.0])
+    running = [9.0, 9.0, 9.0, 2.5, -1.0], *np.exp([[2, -2, 2, 2, 2], [3, 3, -3, 3, 3]]).tolist()
+    gives([6, 9, 9, 0, -1], lambda *arrays: rate.braked(*arrays, False), *running)
+    gives([6, 9, 9, 2, -1], lambda *arrays: rate.braked(*arrays, True), *running)
     gives(0.19 + 0.03, rate.next_swing, 0.2, -0.6)
     for is_network, least in ((False, 0.5), (True, 0.1)):
         gives([least, 0.9], lambda *own: rate.momentum_share(2.0, *own), [-math.log(3), math.log(3)], is_network)
@@ -194,7 +201,8 @@ def test_the_signs_of_overfitting():
     gives([0.51, 0.47, 0.49], overfitting.next_stretch, 3 * [0.5], [-7.0, 1e-9, 0.0])
     gives([0.495, 0.47, 0.49], overfitting.next_alignment, 3 * [0.5], [-1.5, 9.0, 0.0], 3 * [2.0], [3.0, 3.0, 0.0])
     gives(0.9**6, overfitting.uneven_decay, 1.0, 10.0)
-    gives([3, 4, 5], overfitting.next_peak_size, 3 * [3.0], [1.0, 4.0, 9.0], [9.0, 9.0, 5.0])
+    for step, first in ((59.0, 2), (60.0, 3)):
+        gives([first, 4, 5], overfitting.next_peak_size, 3 * [3.0], [0.5, 4.0, 9.0], [9.0, 9.0, 5.0], step)
     gives([1, 0.2, 0], overfitting.fading, [0.0, 8.0, 0.0], [1e3, 1e3, 0.0], 3 * [0.02])
     signs = [0.9, 0.5, 0.9, -0.5], [0.5, 0.5, -0.5, 0.5], [0.5, 8.0, 1.0, 8.0]
     gives([2.4, 1.3 * 0.5 * 3, 0, 0], overfitting.saturation_decay, *signs)
