@@ -6,6 +6,12 @@ to its prior from both sides, and a plateau is crossed at that rate.
 Jitter. Gradients that cancel have a persistence near 0, where the drive is negative for every ρ. The rate falls without
 a floor.
 
+Chatter. A drift of d beneath such gradients has a persistence of about 2·window·d², which may be far below 1. Their
+clarity is a sixth of that of noise, so `beyond_chatter` counts the drift about ten times, and the rate holds.
+
+Runaway. While the gradient and the weights both grow, `braked` takes the product of their logarithms off log ρ at every
+step. So a persistent gradient that keeps growing earns a far lower rate than one that keeps its size.
+
 Others' jitter. A tensor whose step promises less than the others' is lifted, but never past its prior.
 
 Jumps. On a stream, one odd gradient of any size counts as a few usual ones, so the rate changes by a bounded factor.
@@ -53,6 +59,27 @@ def test_noise_draws_the_rate_towards_its_prior(seed, start):
 @given(seeds)
 def test_gradients_that_cancel_lower_the_rate(seed):
     assert respond(np.diff(noise(seed, STEPS + 1), axis=0), 0.0)[1] < -3
+
+
+@few
+@given(seeds)
+def test_a_slow_drift_beneath_them_keeps_the_rate_up(seed):
+    assert respond(np.diff(noise(seed, STEPS + 1), axis=0) + 0.05 * noise(seed + 1, 1), 0.0)[1] > -0.5
+
+
+@jax.jit
+def after_the_weights_have_grown(gradients):
+    optimizer, weights = stam.stam_auto(total_steps=2 * STEPS, light=True), jnp.full(SHAPE, 1e3)
+    _, state = optimizer.update(gradients[0], optimizer.init(weights), 0 * weights)
+    return jax.lax.scan(lambda state, own: optimizer.update(own, state, weights)[::-1], state, gradients)[0].log_rate
+
+
+@few
+@given(seeds, st.floats(1.02, 1.1))
+def test_a_gradient_that_grows_with_the_weights_holds_the_rate_near_its_prior(seed, factor):
+    steady = noise(seed, 200) + noise(seed + 1, 1) / 2
+    growing = steady * factor ** np.arange(200, dtype=np.float32)[:, None, None]
+    assert after_the_weights_have_grown(growing) < 0.5 and after_the_weights_have_grown(steady) > 1.5
 
 
 @jax.jit

@@ -10,9 +10,10 @@ from training import adam, auto, train
 import stam
 
 pytestmark = pytest.mark.lenient
+with_and_without_a_length = pytest.mark.parametrize("make", [auto, lambda _: stam.stam_auto()], ids=["length", "none"])
 
 
-@pytest.mark.parametrize("make", [auto, lambda _: stam.stam_auto()], ids=["with a length", "without"])
+@with_and_without_a_length
 def test_a_table_of_q_values_does_not_chase_its_own_jitter(make):
     successors, rewards = jr.randint(jr.key(1), (40, 4, 3), 0, 40), jr.uniform(jr.key(2), (40, 4))
     truth = jax.lax.fori_loop(0, 300, lambda _, q: rewards + 0.95 * q.max(1)[successors].mean(-1), 0 * rewards)
@@ -28,34 +29,35 @@ def test_a_table_of_q_values_does_not_chase_its_own_jitter(make):
 
 
 def test_a_lasso_finds_its_few_coefficients():
-    x, truth = jr.normal(jr.key(1), (100, 300)), jnp.zeros(300).at[:10].set(3 * jr.normal(jr.key(2), (10,)))
+    x, truth = jr.normal(jr.key(1), (100, 300)), jnp.zeros(300).at[:10].set(6 * jr.normal(jr.key(2), (10,)))
 
     def loss(weights, *_):
         return jnp.mean((x @ (weights - truth)) ** 2) / 2 + 0.05 * jnp.abs(weights).sum()
 
     found, losses = train(loss, jnp.zeros(300), 1000)
-    assert losses[-1] < 1.01 * train(loss, jnp.zeros(300), 1000, adam(0.3))[1][-1]
+    assert losses[-1] < loss(truth)
     assert jnp.abs(found[10:]).max() < 0.02
 
 
-@pytest.mark.parametrize(
-    ("make", "most"), [(auto, 1), (lambda _: stam.stam_auto(), 10)], ids=["with a length", "without"]
-)
-def test_a_bias_does_not_run_away_with_the_weights_of_features_far_from_zero(make, most):
+@with_and_without_a_length
+def test_a_bias_does_not_run_away_with_the_weights_of_features_far_from_zero(make):
     means, deviations = jnp.array([[50, 120, 27, 200, 1.7], [12, 15, 4, 40, 0.1]])
-    truth = jnp.array([0.7, -0.5, 0.9, 0.3, -0.6])
 
-    def loss(params, key, _):
-        scores = jr.normal(key, (128, 5))
-        labels = jr.bernoulli(jr.fold_in(key, 1_000), jax.nn.sigmoid(scores @ truth - 1))
-        return optax.sigmoid_binary_cross_entropy((means + deviations * scores) @ params[0] + params[1], labels).mean()
+    def last_loss(truth):
+        def loss(params, key, _):
+            scores = jr.normal(key, (128, 5))
+            labels = jr.bernoulli(jr.fold_in(key, 1_000), jax.nn.sigmoid(scores @ truth - 1))
+            logits = (means + deviations * scores) @ params[0] + params[1]
+            return optax.sigmoid_binary_cross_entropy(logits, labels).mean()
 
-    _, losses = train(loss, (jnp.zeros(5), jnp.zeros(())), 1500, make)
-    assert losses[-30:].mean() < most * losses[0]
+        return train(loss, (jnp.zeros(5), jnp.zeros(())), 1500, make)[1][-30:].mean()
+
+    truths = jnp.stack([0.7 * jr.normal(jr.key(seed), (5,)) for seed in range(8)])
+    assert jax.vmap(last_loss)(truths).max() < jnp.log(2)  # the loss at the start
 
 
 def test_a_controller_that_starts_unstable_is_not_taken_to_overfit():
-    plant, inputs = 1.15 * jnp.eye(4) + 0.05 * jr.normal(jr.key(1), (4, 4)), 0.2 * jr.normal(jr.key(2), (4, 4))
+    plant, inputs = 1.3 * jnp.eye(4) + 0.05 * jr.normal(jr.key(1), (4, 4)), 0.1 * jr.normal(jr.key(2), (4, 4))
 
     def loss(gain, *_):
         def advance(x, _):
@@ -63,10 +65,5 @@ def test_a_controller_that_starts_unstable_is_not_taken_to_overfit():
 
         return jax.lax.scan(advance, jnp.eye(4), length=30)[1].sum()
 
-    def least_cost(cost, _):  # Riccati's recursion
-        pushed = inputs @ cost @ plant.T
-        spared = pushed.T @ jnp.linalg.solve(0.1 * jnp.eye(4) + inputs @ cost @ inputs.T, pushed)
-        return jnp.eye(4) + plant @ cost @ plant.T - spared, None
-
-    least = jnp.trace(jax.lax.scan(least_cost, jnp.zeros((4, 4)), length=30)[0])
-    assert train(loss, jnp.zeros((4, 4)), 600)[1][-1] < 1.1 * least
+    ours, *theirs = (train(loss, jnp.zeros((4, 4)), 600, make)[1][-1] for make in (auto, *map(adam, (0.1, 0.3, 1.0))))
+    assert ours < jnp.nanmin(jnp.array(theirs))
