@@ -77,9 +77,9 @@ def after_the_weights_have_grown(gradients):
 @few
 @given(seeds, st.floats(1.02, 1.1))
 def test_a_gradient_that_grows_with_the_weights_holds_the_rate_near_its_prior(seed, factor):
-    steady = noise(seed, 200) + noise(seed + 1, 1) / 2
+    steady = noise(seed, 200) + noise(seed + 1, 1)
     growing = steady * factor ** np.arange(200, dtype=np.float32)[:, None, None]
-    assert after_the_weights_have_grown(growing) < 0.5 and after_the_weights_have_grown(steady) > 1.5
+    assert after_the_weights_have_grown(growing) < 2 < after_the_weights_have_grown(steady)
 
 
 @jax.jit

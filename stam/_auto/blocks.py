@@ -13,7 +13,7 @@ from jaxtyping import Array
 from stam._arrays import xla
 from stam._arrays.dtypes import widen
 from stam._auto.matrices import Layout, Roots
-from stam._rules.whitening import limited, next_root, product
+from stam._rules.whitening import limited, next_root, product, tilted
 
 
 def first_roots(layout: Layout, longest: int, dtype: np.dtype) -> Roots:
@@ -34,14 +34,21 @@ class Handover(NamedTuple):
     """If false, it is returned in place of a new result, and the roots stay too."""
 
 
+class Lines(NamedTuple):
+    """A number for each row and for each column, ready to broadcast against their matrices."""
+
+    of_rows: Array
+    of_columns: Array
+
+
 @jax.jit(static_argnums=0)
 @xla.inlining
 def whiten_leaf(
     layout: Layout,
     leaf: Array,
     sides: ArrayLike,
-    of_rows: Array,
-    of_columns: Array,
+    factors: Lines,
+    tilts: Lines,
     roots: Roots,
     pace: Array,
     latest: Array | None,
@@ -51,11 +58,12 @@ def whiten_leaf(
     gradient = layout.to_matrices(leaf)
     (left, right), (*stack, rows, columns) = roots, gradient.shape
     height, width = _split(sides, pace, 3)
-    whitened = limited(gradient * of_rows * of_columns)
+    whitened = limited(gradient * factors.of_rows * factors.of_columns)
     if left is not None:
-        whitened = product(_squared(left), _row_blocks(whitened, left)).reshape(*stack, -1, columns)[..., :rows, :]
+        whitened = product(_blocks(left, tilts.of_rows), _row_blocks(whitened, left))
+        whitened = whitened.reshape(*stack, -1, columns)[..., :rows, :]
     if right is not None:
-        strips = product(_column_blocks(whitened, right), _squared(right))
+        strips = product(_column_blocks(whitened, right), _blocks(right, 1 / tilts.of_columns.mT))
         whitened = jnp.moveaxis(strips, -3, -2).reshape(*stack, rows, -1)[..., :columns]
         right = _followed(right, strips.conj().mT, width, height, pace)
     result = layout.to_leaf(whitened)
@@ -81,6 +89,10 @@ def inner_products(left: Array, right: Array) -> Array:
 
 def _squared(roots: Array) -> Array:
     return product(roots, roots)
+
+
+def _blocks(roots: Array, tilts: Array) -> Array:
+    return tilted(_squared(roots), 1 + _row_blocks(tilts - 1, roots))  # padded with ones
 
 
 def _row_blocks(matrices: Array, roots: Array) -> Array:

@@ -62,7 +62,7 @@ def control(
     is_fine_tune = is_mostly(state.reach_share < 1, jnp.where(state.power > 0, elements, 0))
     warm_up, cool_down = clock.warm_up(state.fan), clock.cool_down(is_fine_tune)
     trust = rules.trust_in_a_rise(warm_up * cool_down, evidence.evenness)
-    log_rate = _next_log_rate(state, evidence, elements, trust, jnp.log(highest / prior), clock, rule)
+    log_rate = _next_log_rate(state, evidence, elements == 1, trust, jnp.log(highest / prior), clock, rule)
     rate = prior * jnp.exp(log_rate) * warm_up
     if clock.is_stream:
         rate = jnp.minimum(rate * jumps.urgency(state.latest_size, state.power), highest)
@@ -76,7 +76,7 @@ def control(
 
 
 def _next_log_rate(
-    state: AutoState, evidence: _Evidence, elements: Array, trust: Array, highest: Array, clock: Clock, rule: AutoRule
+    state: AutoState, evidence: _Evidence, is_scalar: Array, trust: Array, highest: Array, clock: Clock, rule: AutoRule
 ) -> Array:
     gradient_growth, persistence = quotient(state.brief_size, state.magnitude), evidence.persistence
     log_rate = rules.braked(state.log_rate, gradient_growth, evidence.growth, clock.is_stream)
@@ -84,9 +84,9 @@ def _next_log_rate(
         log_rate += jumps.alarm_drive(evidence.agreement, state.latest_size, state.magnitude)
     else:
         persistence = rules.beyond_chatter(persistence, state.chatter)
-    strictness = rules.strictness(state.stretch, evidence.growth, state.reach_share < 1, clock.is_stream)
+    strictness = rules.strictness(state.stretch, evidence.growth, state.reach_share < 1, is_scalar, clock.is_stream)
     search = rule.search_gain * rules.search_drive(evidence.agreement, evidence.clarity, clock.window)
-    settle = rule.settle_gain * rules.settle_drive(persistence, state.log_rate, strictness, elements)
+    settle = rule.settle_gain * rules.settle_drive(persistence, state.log_rate, strictness, is_scalar)
     lift = rule.lift_gain * rules.lift_drive(evidence.promise, state.log_rate)
     return rules.next_log_rate(log_rate, search, (settle + lift) / clock.window, trust, highest)
 

@@ -15,11 +15,11 @@ from stam._arrays.dtypes import mixing_dtypes, widen
 from stam._arrays.leaves import with_gradients
 from stam._arrays.stacking import Axes, stacked_axes_per_leaf
 from stam._auto.batches import Batches
-from stam._auto.blocks import Handover, first_roots, whiten_leaf
+from stam._auto.blocks import Handover, Lines, first_roots, whiten_leaf
 from stam._auto.matrices import Roots
 from stam._auto.pool import Pool
 from stam._rules.momentum import moving_average, warm_decay
-from stam._rules.whitening import gain, line_factor, next_whitened_power, pace, spike_factor
+from stam._rules.whitening import gain, line_factor, next_whitened_power, pace, spike_factor, tilt
 
 FORMAT = 2
 B2, LONGEST_SIDE = 0.99, 64
@@ -72,7 +72,8 @@ def scale_by_whitening(
 
     The result is P·X·P′, scaled to a mean square of about 1. P and P′ are block-diagonal, and each step moves them
     towards the values that leave the result uncorrelated, as PSGD does (Li, 2018). That takes only matrix products,
-    and the same ones at every step. There is no absolute ε, so the gradient's scale does not matter.
+    and the same ones at every step. Half of the levelling is in effect done after them, so that the result points
+    downhill however the lines differ. There is no absolute ε, so the gradient's scale does not matter.
 
     Args:
         b2: The decay of those averages, in [0, 1).
@@ -138,6 +139,7 @@ def whiten(
     power = moving_average(state.power, cut * mean_square, decay)
     line_power = moving_average(state.line_power, pool.on_lines(cut) * lines, decay)
     factors = pool.split_lines(line_factor(line_power, pool.on_lines(power)) * pool.on_lines(cut**0.25))
+    tilts = pool.split_lines(tilt(line_power, pool.on_lines(power)))
 
     gradient_sample = pool.sample(measured)
     active = jnp.where(mean_square > 0, (gradient_sample != 0).mean(-1, dtype=pool.dtype), 1)
@@ -145,7 +147,7 @@ def whiten(
     is_finite = jnp.isfinite(mean_square).all() & (True if loss is None else jnp.isfinite(loss))
     handover = Handover(is_forgotten=observed & (_FORGETTING_PERIOD - 1) == 0, is_replaced=is_finite)
     members, roots, squares, overlaps = zip(
-        *_whitened_batches(pool, gradients, factors, state.roots, paces, latest, handover), strict=True
+        *_whitened_batches(pool, gradients, factors, tilts, state.roots, paces, latest, handover), strict=True
     )
 
     leaves = pool.by_leaf(members)
@@ -170,6 +172,7 @@ def _whitened_batches(
     pool: Batches,
     gradients: list[Array],
     factors: list[tuple[Array, Array]],
+    tilts: list[tuple[Array, Array]],
     roots: PyTree,
     paces: list[Array],
     latest: list[Array] | None,
@@ -177,14 +180,15 @@ def _whitened_batches(
 ) -> Iterator[tuple[list[Array], list[Roots], Array, Array]]:
     """Each large batch waits for the one before, which saves two thirds of the memory."""
     token = xla.token_of([])
-    for batch, (of_rows, of_columns), own_pace in zip(pool.batches, factors, paces, strict=True):
+    for batch, (of_rows, of_columns), own_tilts, own_pace in zip(pool.batches, factors, tilts, paces, strict=True):
         gradient, own = batch.pack(batch.own(gradients), token), batch.pack_roots(batch.own(roots), token)
         own_latest = None if latest is None else batch.pack(batch.own(latest), token)
         waits = gradient.size >= _WORTH_A_TURN
         if waits and batch.is_lone:  # others wait as they are packed
             of_rows, own = xla.after(token, (of_rows, own))
+        lines = Lines(of_rows, of_columns), Lines(*own_tilts)
         result, own, squares, overlaps = whiten_leaf(
-            batch.layout, gradient, batch.sides, of_rows, of_columns, own, own_pace, own_latest, handover
+            batch.layout, gradient, batch.sides, *lines, own, own_pace, own_latest, handover
         )
         leaves = batch.unpack(result, latest and batch.own(latest))
         if waits:

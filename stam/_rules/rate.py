@@ -57,7 +57,7 @@ _SWING_DECAY = 0.95
 _CLARITY_OF_NOISE = (1 - RECENT_DECAY) / (1 + RECENT_DECAY)
 _MOST_CHATTER, _CHATTER_POWER = 0.99, 1.25
 _RELIEF = 0.8
-_BRAKE, _STREAM_MARGIN = 0.5, 2.0
+_BRAKE, _WOBBLE = 0.5, 1.15
 
 
 class Clock(NamedTuple):
@@ -139,38 +139,38 @@ def beyond_chatter(persistence: Numbers, chatter: Numbers) -> Numbers:
     return persistence / (1 - jnp.clip(chatter, 0, _MOST_CHATTER)) ** _CHATTER_POWER
 
 
-def strictness(stretch: Numbers, growth: Numbers, is_trained: Flags, is_stream: bool) -> Numbers:
-    """How hard a ρ above 1 is to keep: 2 for trained weights, and otherwise 1 − 0.8·max(stretch, 0).
+def strictness(stretch: Numbers, growth: Numbers, is_trained: Flags, is_scalar: Flags, is_stream: bool) -> Numbers:
+    """How hard a ρ above 1 is to keep: 1 − 0.8·max(stretch, 0), or 2 for trained weights, or 0 if all are scalars.
 
-    Trained weights have more to lose, and learning a small data set by heart persists too. Weights that every batch
-    asks to be longer have far to go. A stream's prior fades with its age, while its target moves as fast as ever, so
-    there the second counts by log₂(size/scale), between 0 and 1.
+    Weights also persist when they only follow another tensor's wandering, or learn a small data set by heart. Those
+    that every batch asks to be longer have far to go, and so may a few numbers in their own units. A stream's prior
+    fades with its age while its target keeps moving, so there the first case is multiplied by log₂ growth, cut to 0…1.
     """
     share = jnp.log2(jnp.clip(growth, 1, 2)) if is_stream else 1
-    return jnp.where(is_trained, 2, share * (1 - _RELIEF * jnp.maximum(stretch, 0)))
+    return jnp.where(is_trained, 2, jnp.where(is_scalar.all(), 0, share * (1 - _RELIEF * jnp.maximum(stretch, 0))))
 
 
-def settle_drive(persistence: Numbers, log_rate: Numbers, strictness: Numbers, elements: Numbers) -> Numbers:
-    """⁴√persistence − √((1 + ∛ρ)/2). Above ρ = 1, the power of ρ is `strictness`, and a rise counts by 1 − 1/elements.
+def settle_drive(persistence: Numbers, log_rate: Numbers, strictness: Numbers, is_scalar: Flags) -> Numbers:
+    """⁴√persistence − √((1 + ρᵏ)/2), where k is ⅓ below ρ = 1 and `strictness` above.
 
     Persistence is 1 for independent noise, more if the weights are going somewhere, and less if they only jitter
     about a minimum. So noise draws the rate to its prior, and a rate above the prior must keep earning its place.
-    Weights also persist when they only follow another tensor's wandering, as a lone bias does.
+    A scalar beside larger tensors earns none here: as a bias, it would drag their weights along a valley.
     """
     is_above = log_rate > 0
     drive = persistence**0.25 - jnp.sqrt((1 + jnp.exp(jnp.where(is_above, strictness, 1 / 3) * log_rate)) / 2)
-    return jnp.where(is_above & (drive > 0), 1 - 1 / elements, 1) * drive
+    return jnp.where(is_above & is_scalar & ~is_scalar.all(), jnp.minimum(drive, 0), drive)
 
 
 def braked(log_rate: Numbers, gradient_growth: Numbers, growth: Numbers, is_stream: bool) -> Numbers:
-    """log ρ less ½·log(gradient_growth)·log(growth) if both exceed 1, but not below 0, or below 2 on a stream.
+    """log ρ less ½·log(gradient_growth/1.15)·log(growth), if both are positive, but not below 1, or 2 on a stream.
 
-    `gradient_growth` is the gradient's brief size over its usual one, and `growth` is size/scale. On the way to a
-    distant minimum, the gradient shrinks. If it grows with the weights, they are chasing a target that their own jitter
-    pushes away, as in Q-learning. A stream's prior fades with its age, so it needs the margin to follow a jump.
+    `gradient_growth` is the gradient's brief size over its usual one, which noise alone moves a little, and `growth` is
+    size/scale. On the way to a distant minimum, the gradient shrinks. If it grows with the weights, they are chasing a
+    target that their own jitter pushes away, as in Q-learning. That is exponential, so this acts in full at every step.
     """
-    brake = _BRAKE * jnp.log(jnp.maximum(gradient_growth, 1)) * jnp.log(jnp.maximum(growth, 1))
-    return jnp.maximum(log_rate - brake, jnp.minimum(log_rate, _STREAM_MARGIN if is_stream else 0))
+    brake = _BRAKE * jnp.log(jnp.maximum(gradient_growth / _WOBBLE, 1)) * jnp.log(jnp.maximum(growth, 1))
+    return jnp.maximum(log_rate - brake, jnp.minimum(log_rate, 2 if is_stream else 1))
 
 
 def lift_drive(promise: Numbers, log_rate: Numbers) -> Numbers:

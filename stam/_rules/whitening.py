@@ -1,7 +1,7 @@
 """Whitening, as pure functions. A gradient G becomes W = gain·P·X·P′, where X is G with level rows and columns.
 
 P and P′ are block-diagonal. Each block is the square of a symmetric root Q, which follows the gradients by matrix
-products alone. Powers are mean squares, averaged over recent steps.
+products alone, and is then `tilted`. Powers are mean squares, averaged over recent steps.
 """
 
 import jax
@@ -20,6 +20,7 @@ LARGEST_POWER = 2.5
 DAMPING = 0.02
 """A direction without variance is amplified by at most 1/DAMPING."""
 _QUIETEST_LINE = 1e-8  # of its tensor's power; below it there is mostly rounding
+_QUIETEST_TILT = 1e-3  # or what a block leaks into a line that is almost silent would be magnified a hundredfold
 _QUIETEST_TENSOR = 0.05  # or the few rows of a large table that a batch touches would take all of its step
 _PACE, _EARLY_PACE, _CAUTION = 0.12, 0.25, 4.0
 _FORGETTING = 0.05
@@ -40,6 +41,19 @@ def line_factor(line_power: Float[Array, "*lines"], power: Float[Array, "*lines"
     """The factor of a row or a column, such that Xᵢⱼ = Gᵢⱼ·√power/√(rowᵢ·columnⱼ), as in Adafactor."""
     usable = jnp.where(power > 0, power, 1)
     return jnp.where(power > 0, jax.lax.rsqrt((line_power / usable + _QUIETEST_LINE) * jnp.sqrt(usable)), 0)
+
+
+def tilt(line_power: Float[Array, "*lines"], power: Float[Array, "*lines"]) -> Float[Array, "*lines"]:
+    """(line_power/power + 0.001)^−¼: but for that floor, in proportion to the root of the line's factor."""
+    return (quotient(line_power, power) + _QUIETEST_TILT) ** -0.25
+
+
+def tilted(block: Inexact[Array, "*stack b b"], tilts: Float[Array, "*#stack b 1"]) -> Inexact[Array, "*stack b b"]:
+    """S·block·S⁻¹, with the tilts on the diagonal of S. Times the lines' factors S², that is S·block·S, and positive.
+
+    block·S² is not. Where lines differ in size and are correlated, it would send the weights uphill.
+    """
+    return block * (tilts / tilts.mT).astype(block.dtype)
 
 
 def limited(levelled: Inexact[Array, "*shape"]) -> Inexact[Array, "*shape"]:

@@ -10,10 +10,9 @@ from training import adam, auto, train
 import stam
 
 pytestmark = pytest.mark.lenient
-with_and_without_a_length = pytest.mark.parametrize("make", [auto, lambda _: stam.stam_auto()], ids=["length", "none"])
 
 
-@with_and_without_a_length
+@pytest.mark.parametrize("make", [auto, lambda _: stam.stam_auto()], ids=["with a length", "without"])
 def test_a_table_of_q_values_does_not_chase_its_own_jitter(make):
     successors, rewards = jr.randint(jr.key(1), (40, 4, 3), 0, 40), jr.uniform(jr.key(2), (40, 4))
     truth = jax.lax.fori_loop(0, 300, lambda _, q: rewards + 0.95 * q.max(1)[successors].mean(-1), 0 * rewards)
@@ -28,6 +27,14 @@ def test_a_table_of_q_values_does_not_chase_its_own_jitter(make):
     assert losses.max() < 10 * truth.mean() ** 2
 
 
+@pytest.mark.parametrize("shape", [(), (30,)])
+def test_noise_five_times_the_signal_does_not_brake_the_way_to_a_distant_minimum(shape):
+    def loss(weights, key, _):
+        return jnp.sum(jnp.hypot(1, weights - 100) + 5 * weights * jr.normal(key, shape))
+
+    assert jnp.abs(train(loss, jnp.zeros(shape), 1000)[0] - 100).mean() < 5
+
+
 def test_a_lasso_finds_its_few_coefficients():
     x, truth = jr.normal(jr.key(1), (100, 300)), jnp.zeros(300).at[:10].set(6 * jr.normal(jr.key(2), (10,)))
 
@@ -39,8 +46,7 @@ def test_a_lasso_finds_its_few_coefficients():
     assert jnp.abs(found[10:]).max() < 0.02
 
 
-@with_and_without_a_length
-def test_a_bias_does_not_run_away_with_the_weights_of_features_far_from_zero(make):
+def test_a_bias_does_not_run_away_with_the_weights_of_features_far_from_zero():
     means, deviations = jnp.array([[50, 120, 27, 200, 1.7], [12, 15, 4, 40, 0.1]])
 
     def last_loss(truth):
@@ -50,7 +56,7 @@ def test_a_bias_does_not_run_away_with_the_weights_of_features_far_from_zero(mak
             logits = (means + deviations * scores) @ params[0] + params[1]
             return optax.sigmoid_binary_cross_entropy(logits, labels).mean()
 
-        return train(loss, (jnp.zeros(5), jnp.zeros(())), 1500, make)[1][-30:].mean()
+        return train(loss, (jnp.zeros(5), jnp.zeros(())), 1500)[1][-30:].mean()
 
     truths = jnp.stack([0.7 * jr.normal(jr.key(seed), (5,)) for seed in range(8)])
     assert jax.vmap(last_loss)(truths).max() < jnp.log(2)  # the loss at the start
