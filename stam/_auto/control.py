@@ -78,15 +78,20 @@ def control(
 def _next_log_rate(
     state: AutoState, evidence: _Evidence, is_scalar: Array, trust: Array, highest: Array, clock: Clock, rule: AutoRule
 ) -> Array:
-    gradient_growth, persistence = quotient(state.brief_size, state.magnitude), evidence.persistence
-    log_rate = rules.braked(state.log_rate, gradient_growth, evidence.growth, clock.is_stream)
+    log_rate = rules.braked(
+        state.log_rate, quotient(state.brief_size, state.magnitude), evidence.growth, clock.is_stream
+    )
     if clock.is_stream:
         log_rate += jumps.alarm_drive(evidence.agreement, state.latest_size, state.magnitude)
+        persistence, strictness = (
+            evidence.persistence,
+            rules.stream_strictness(state.stretch, evidence.growth, is_scalar),
+        )
     else:
-        persistence = rules.beyond_chatter(persistence, state.chatter)
-    strictness = rules.strictness(state.stretch, evidence.growth, state.reach_share < 1, is_scalar, clock.is_stream)
+        persistence, strictness = rules.beyond_chatter(evidence.persistence, state.chatter), rules.STRICTNESS
+    is_trained = state.reach_share < 1
     search = rule.search_gain * rules.search_drive(evidence.agreement, evidence.clarity, clock.window)
-    settle = rule.settle_gain * rules.settle_drive(persistence, state.log_rate, strictness, is_scalar)
+    settle = rule.settle_gain * rules.settle_drive(persistence, state.log_rate, strictness, is_trained, is_scalar)
     lift = rule.lift_gain * rules.lift_drive(evidence.promise, state.log_rate)
     return rules.next_log_rate(log_rate, search, (settle + lift) / clock.window, trust, highest)
 

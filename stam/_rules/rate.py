@@ -46,6 +46,7 @@ class AutoRule(NamedTuple):
 
 
 RECENT_DECAY = 0.85
+STRICTNESS = 1 / 3
 LOWEST, HIGHEST = -25.0, 9.0
 """The bounds of log ρ."""
 _COOL_DOWN = 0.5
@@ -57,7 +58,7 @@ _SWING_DECAY = 0.95
 _CLARITY_OF_NOISE = (1 - RECENT_DECAY) / (1 + RECENT_DECAY)
 _MOST_CHATTER, _CHATTER_POWER = 0.99, 1.25
 _RELIEF = 0.8
-_BRAKE, _WOBBLE = 0.5, 1.15
+_BRAKE, _WOBBLE, _USUAL_GROWTH = 2.0, 1.15, 8.0
 
 
 class Clock(NamedTuple):
@@ -139,37 +140,41 @@ def beyond_chatter(persistence: Numbers, chatter: Numbers) -> Numbers:
     return persistence / (1 - jnp.clip(chatter, 0, _MOST_CHATTER)) ** _CHATTER_POWER
 
 
-def strictness(stretch: Numbers, growth: Numbers, is_trained: Flags, is_scalar: Flags, is_stream: bool) -> Numbers:
-    """How hard a ρ above 1 is to keep: 1 − 0.8·max(stretch, 0), or 2 for trained weights, or 0 if all are scalars.
+def stream_strictness(stretch: Numbers, growth: Numbers, is_scalar: Flags) -> Numbers:
+    """(1 − 0.8·max(stretch, 0))·log₂ growth, where that logarithm is cut to 0…1. It is 0 if all tensors are scalars.
 
-    Weights also persist when they only follow another tensor's wandering, or learn a small data set by heart. Those
-    that every batch asks to be longer have far to go, and so may a few numbers in their own units. A stream's prior
-    fades with its age while its target keeps moving, so there the first case is multiplied by log₂ growth, cut to 0…1.
+    A stream's prior fades with its age while its target keeps moving, so a ρ above 1 is free there. But no cool-down
+    will end a runaway, so weights that have grown must earn it, unless every batch asks for longer ones.
     """
-    share = jnp.log2(jnp.clip(growth, 1, 2)) if is_stream else 1
-    return jnp.where(is_trained, 2, jnp.where(is_scalar.all(), 0, share * (1 - _RELIEF * jnp.maximum(stretch, 0))))
+    return jnp.where(is_scalar.all(), 0, (1 - _RELIEF * jnp.maximum(stretch, 0)) * jnp.log2(jnp.clip(growth, 1, 2)))
 
 
-def settle_drive(persistence: Numbers, log_rate: Numbers, strictness: Numbers, is_scalar: Flags) -> Numbers:
-    """⁴√persistence − √((1 + ρᵏ)/2), where k is ⅓ below ρ = 1 and `strictness` above.
+def settle_drive(
+    persistence: Numbers, log_rate: Numbers, strictness: ArrayLike, is_trained: Flags, is_scalar: Flags
+) -> Numbers:
+    """⁴√persistence − √((1 + ρᵏ)/2). Below ρ = 1, k is ⅓. Above, it is `strictness`, or 2 for trained weights.
 
     Persistence is 1 for independent noise, more if the weights are going somewhere, and less if they only jitter
     about a minimum. So noise draws the rate to its prior, and a rate above the prior must keep earning its place.
+    That is harder for trained weights, which have more to lose: learning a small data set by heart persists too.
     A scalar beside larger tensors earns none here: as a bias, it would drag their weights along a valley.
     """
     is_above = log_rate > 0
-    drive = persistence**0.25 - jnp.sqrt((1 + jnp.exp(jnp.where(is_above, strictness, 1 / 3) * log_rate)) / 2)
+    power = jnp.where(is_above, jnp.where(is_trained, 2, strictness), STRICTNESS)
+    drive = persistence**0.25 - jnp.sqrt((1 + jnp.exp(power * log_rate)) / 2)
     return jnp.where(is_above & is_scalar & ~is_scalar.all(), jnp.minimum(drive, 0), drive)
 
 
 def braked(log_rate: Numbers, gradient_growth: Numbers, growth: Numbers, is_stream: bool) -> Numbers:
-    """log ρ less ½·log(gradient_growth/1.15)·log(growth), if both are positive, but not below 1, or 2 on a stream.
+    """log ρ less 2·log(gradient_growth/1.15)·log(growth/8), if both are positive, but not below 1, or 2 on a stream.
 
     `gradient_growth` is the gradient's brief size over its usual one, which noise alone moves a little, and `growth` is
     size/scale. On the way to a distant minimum, the gradient shrinks. If it grows with the weights, they are chasing a
     target that their own jitter pushes away, as in Q-learning. That is exponential, so this acts in full at every step.
     """
-    brake = _BRAKE * jnp.log(jnp.maximum(gradient_growth / _WOBBLE, 1)) * jnp.log(jnp.maximum(growth, 1))
+    brake = (
+        _BRAKE * jnp.log(jnp.maximum(gradient_growth / _WOBBLE, 1)) * jnp.log(jnp.maximum(growth / _USUAL_GROWTH, 1))
+    )
     return jnp.maximum(log_rate - brake, jnp.minimum(log_rate, 2 if is_stream else 1))
 
 

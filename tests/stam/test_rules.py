@@ -149,17 +149,16 @@ def test_the_rate():
     gives([0.3 / (3 * (1 - 0.85**3)), 1], rate.clarity, [0.3, 9.0], [3.0, 3.0], 4.0)
     gives([-0.15, 0], rate.search_drive, [-0.3, -0.3], [0.65, 0.2], 50.0)
     gives([-0.06, 0], rate.search_drive, [-0.3, -0.3], [0.72, 0.6], 100 * 2.0**12)
-    log_rates = [0.0, math.log(7), 5 * math.log(7), math.log(49), 3 * math.log(0.28)]
-    evidence = [1.0, *4 * [81.0]], log_rates, [1.0, 1.0, 0.2, 1.0, 2.0]
+    log_rates = [0.0, math.log(7), 5 * math.log(7), math.log(7), 3 * math.log(0.28)]
+    evidence = [1.0, *4 * [81.0]], log_rates, [1.0, 1.0, 0.2, 1.0, 2.0], [False, False, False, True, True]
     gives([0, 1, 0, 3 - 5, 3 - 0.8], rate.settle_drive, *evidence, [False, False, True, True, True])
     gives([0, 1, 1, 3 - 5, 3 - 0.8], rate.settle_drive, *evidence, 5 * [True])
-    signs = [-1.0, 0.5, 0.5, 0.5], [9.0, 2**0.5, 0.3, 0.3], [False, False, False, True]
-    gives([1, 0.6, 0.6, 2], lambda *arrays: rate.strictness(*arrays, False), *signs, [True, *3 * [False]])
-    gives([1, 0.3, 0, 2], lambda *arrays: rate.strictness(*arrays, True), *signs, 4 * [False])
-    gives([0, 0, 0, 2], lambda *arrays: rate.strictness(*arrays, False), *signs, 4 * [True])
+    signs = [-1.0, 0.5, 0.5], [9.0, 2**0.5, 0.3]
+    gives([1, 0.3, 0], rate.stream_strictness, *signs, [True, False, False])
+    gives([0, 0, 0], rate.stream_strictness, *signs, 3 * [True])
     gives([0.19, 0.24, 0.19], rate.next_chatter, 3 * [0.2], [0.15 / 1.85, 0.0, 0.0], [True, True, False])
     gives([3, 3 * 32, 3 * 10**2.5], rate.beyond_chatter, 3 * [3.0], [-2.0, 15 / 16, 1.0])
-    growths = (1.15 * np.exp([2, -2, 2, 2, 2])).tolist(), np.exp([3, 3, -3, 3, 3]).tolist()
+    growths = (1.15 * np.exp([2, -2, 2, 2, 2])).tolist(), (8 * np.exp([0.75, 3, -1, 3, 3])).tolist()
     gives([6, 9, 9, 1, -1], lambda *arrays: rate.braked(*arrays, False), [9.0, 9.0, 9.0, 2.5, -1.0], *growths)
     gives([6, 9, 9, 2, -1], lambda *arrays: rate.braked(*arrays, True), [9.0, 9.0, 9.0, 2.5, -1.0], *growths)
     gives(0.19 + 0.03, rate.next_swing, 0.2, -0.6)
