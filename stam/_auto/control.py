@@ -104,7 +104,8 @@ def _restraint(
     fading = overfitting.fading(state.brief_size, state.peak_size, state.rate / length)
     saturation = fading * overfitting.saturation_decay(state.stretch, state.alignment, size / state.scale)
     fitted = overfitting.uneven_decay(state.brief_size, state.brief_power) + saturation
-    holding = decay.holding_decay(state.rate, state.log_rate, evenness, state.scale, size, clock.step)
+    earned = jnp.where(is_matrix, state.log_rate, 0)  # a gain that the loss is blind to earns a high rate for ever
+    holding = decay.holding_decay(state.rate, earned, evenness, state.scale, size, clock.step)
     return decay.total_decay(
         jnp.where(elements > 1, rule.length_gain * decay.length_decay(state.pull, evenness, elements, length), 0),
         jnp.where(is_network, rule.hold * holding, 0),
