@@ -47,6 +47,7 @@ class AutoRule(NamedTuple):
 
 RECENT_DECAY = 0.85
 STRICTNESS = 1 / 3
+"""The usual power of ρ in `settle_drive`. A higher one makes a GAN drop modes, and stalls a long way under noise."""
 LOWEST, HIGHEST = -25.0, 9.0
 """The bounds of log ρ."""
 _COOL_DOWN = 0.5
@@ -172,9 +173,8 @@ def braked(log_rate: Numbers, gradient_growth: Numbers, growth: Numbers, is_stre
     size/scale. On the way to a distant minimum, the gradient shrinks. If it grows with the weights, they are chasing a
     target that their own jitter pushes away, as in Q-learning. That is exponential, so this acts in full at every step.
     """
-    brake = (
-        _BRAKE * jnp.log(jnp.maximum(gradient_growth / _WOBBLE, 1)) * jnp.log(jnp.maximum(growth / _USUAL_GROWTH, 1))
-    )
+    rise, excess = jnp.maximum(gradient_growth / _WOBBLE, 1), jnp.maximum(growth / _USUAL_GROWTH, 1)
+    brake = _BRAKE * jnp.log(rise) * jnp.log(excess)
     return jnp.maximum(log_rate - brake, jnp.minimum(log_rate, 2 if is_stream else 1))
 
 
