@@ -76,7 +76,7 @@ def after_the_weights_have_grown(gradients):
 
 @few
 @given(seeds, st.floats(1.02, 1.1))
-def test_a_gradient_that_grows_with_the_weights_holds_the_rate_near_its_prior(seed, factor):
+def test_a_gradient_that_grows_with_the_weights_earns_a_lower_rate_than_a_steady_one(seed, factor):
     steady = noise(seed, 200) + noise(seed + 1, 1)
     growing = steady * factor ** np.arange(200, dtype=np.float32)[:, None, None]
     assert after_the_weights_have_grown(growing) < 2 < after_the_weights_have_grown(steady)

@@ -71,7 +71,7 @@ def control(
     is_network = (pool.flags(lambda layout: layout.is_matrix) & (state.power > 0)).any()
     share = rules.momentum_share(rule.averaging_gain, state.swing, is_network)
     new = state._replace(log_rate=log_rate, rate=rate, momentum_share=share)
-    new = new._replace(restraint=_restraint(pool, new, size, evidence.evenness, is_network, clock, rule))
+    new = new._replace(restraint=_restraint(pool, new, size, evidence, is_network, clock, rule))
     return new, jax.lax.stop_gradient(spectrum.leeway(evidence.growth, log_rate, whitened.active))
 
 
@@ -83,12 +83,11 @@ def _next_log_rate(
     )
     if clock.is_stream:
         log_rate += jumps.alarm_drive(evidence.agreement, state.latest_size, state.magnitude)
-        persistence, strictness = (
-            evidence.persistence,
-            rules.stream_strictness(state.stretch, evidence.growth, is_scalar),
-        )
+        persistence = evidence.persistence
+        strictness = rules.stream_strictness(state.stretch, evidence.growth, is_scalar)
     else:
-        persistence, strictness = rules.beyond_chatter(evidence.persistence, state.chatter), rules.STRICTNESS
+        persistence = rules.beyond_chatter(evidence.persistence, state.chatter)
+        strictness = rules.STRICTNESS
     is_trained = state.reach_share < 1
     search = rule.search_gain * rules.search_drive(evidence.agreement, evidence.clarity, clock.window)
     settle = rule.settle_gain * rules.settle_drive(persistence, state.log_rate, strictness, is_trained, is_scalar)
@@ -97,12 +96,12 @@ def _next_log_rate(
 
 
 def _restraint(
-    pool: Pool, state: AutoState, size: Array, evenness: Array, is_network: Array, clock: Clock, rule: AutoRule
+    pool: Pool, state: AutoState, size: Array, evidence: _Evidence, is_network: Array, clock: Clock, rule: AutoRule
 ) -> Array:
     elements, is_matrix = pool.each(lambda layout: layout.size), pool.flags(lambda layout: layout.is_matrix)
-    length = jnp.maximum(size, state.scale)
+    length, evenness = jnp.maximum(size, state.scale), evidence.evenness
     fading = overfitting.fading(state.brief_size, state.peak_size, state.rate / length)
-    saturation = fading * overfitting.saturation_decay(state.stretch, state.alignment, size / state.scale)
+    saturation = fading * overfitting.saturation_decay(state.stretch, state.alignment, evidence.growth)
     fitted = overfitting.uneven_decay(state.brief_size, state.brief_power) + saturation
     earned = jnp.where(is_matrix, state.log_rate, 0)  # a gain that the loss is blind to earns a high rate for ever
     holding = decay.holding_decay(state.rate, earned, evenness, state.scale, size, clock.step)

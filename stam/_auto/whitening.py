@@ -138,8 +138,9 @@ def whiten(
     cut = spike_factor(mean_square, state.power)
     power = moving_average(state.power, cut * mean_square, decay)
     line_power = moving_average(state.line_power, pool.on_lines(cut) * lines, decay)
-    factors = pool.split_lines(line_factor(line_power, pool.on_lines(power)) * pool.on_lines(cut**0.25))
-    tilts = pool.split_lines(tilt(line_power, pool.on_lines(power)))
+    tensor_power = pool.on_lines(power)
+    factors = pool.split_lines(line_factor(line_power, tensor_power) * pool.on_lines(cut**0.25))
+    tilts = pool.split_lines(tilt(line_power, tensor_power))
 
     gradient_sample = pool.sample(measured)
     active = jnp.where(mean_square > 0, (gradient_sample != 0).mean(-1, dtype=pool.dtype), 1)
